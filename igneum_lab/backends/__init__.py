@@ -1,0 +1,1 @@
+"""Devices that hash, behind one protocol, and the one routine that times them."""

@@ -1,0 +1,1 @@
+"""The `cpu` backend: a vectorised interpreter, compiled once by LLVM."""

@@ -1,0 +1,1 @@
+"""The `cuda` and `opencl` backends: one device class over two thin runtimes."""

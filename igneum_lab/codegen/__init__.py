@@ -1,0 +1,1 @@
+"""Source text from programs: dialects, emitters, the sorting miner's schedule, and packs."""

@@ -1,0 +1,58 @@
+"""Checks on the arguments of public functions."""
+
+import numbers
+import reprlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .primitives import WORD_MAX, Words
+
+MAX_TEXT = 4096
+
+
+def whole(name: str, value: Any, low: int, high: int, *, step: int = 1, noun: str = "a whole number") -> int:
+    """Return `value` as an int, or raise an error that names the argument and its range."""
+    wanted = f"{name} must be {noun if step == 1 else f'a multiple of {step}'} from {low:,} to {high:,}"
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{wanted}, not {reprlib.repr(value)}")
+    if not low <= int(value) <= high or int(value) % step:
+        raise ValueError(f"{wanted}, not {int(value):,}")
+    return int(value)
+
+
+def percent(name: str, value: Any) -> int:
+    return whole(name, value, 0, 100, noun="a whole percent")
+
+
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be text, not {reprlib.repr(value)}")
+    if len(value) > MAX_TEXT:
+        raise ValueError(f"{name} has {len(value):,} characters; the limit is {MAX_TEXT:,}")
+    try:
+        value.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"{name} is not valid Unicode: {error}") from None
+    return str(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {reprlib.repr(value)}")
+    return bool(value)
+
+
+def instance(name: str, value: Any, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a {kind.__name__}, not {reprlib.repr(value)}")
+
+
+def words(name: str, values: Any, high: int = WORD_MAX) -> Words:
+    """Return a sequence of whole numbers as a flat uint32 array, with none wrapped or rounded."""
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a sequence of whole numbers, not {reprlib.repr(values)}")
+    if isinstance(values, np.ndarray) and values.dtype == np.uint32 and values.max(initial=0) <= high:
+        return np.ascontiguousarray(values).ravel()
+    return np.array([whole(f"each of {name}", value, 0, high) for value in values], np.uint32)

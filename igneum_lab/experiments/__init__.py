@@ -1,0 +1,1 @@
+"""One module for each notebook: its parameters, its measurements and its answer."""
