@@ -32,27 +32,39 @@ class Reference:
 
     def hash_warps(self, program: Program, bases: Iterable[int]) -> Hashes:
         """The hashes of the warp at each base, shape (bases, 32)."""
-        *_, registers = self._steps(program, arguments.words("bases", bases), copy=False)
+        *_, registers = self._steps(program, bases, self._read)
         return output(registers)
 
     def trace(self, program: Program, base: int) -> Words:
         """Every lane's registers after init and after each instruction, shape (1 + steps, 8, 32)."""
-        return np.stack(list(self._steps(program, arguments.words("base", [base]), copy=True)))[:, :, 0]
+        return np.stack([r[:, 0].copy() for r in self._steps(program, [base], self._read)])
+
+    def reads(self, program: Program, bases: Iterable[int]) -> tuple[Hashes, Words]:
+        """The hashes, and the index that each load read, shape (loads, bases, 32)."""
+        indices = []
+
+        def read(index: Words) -> Words:
+            indices.append(index)
+            return self._read(index)
+
+        *_, registers = self._steps(program, bases, read)
+        return output(registers), np.array(indices, np.uint32).reshape(-1, *registers.shape[1:])
 
     def words(self, indices: Iterable[int]) -> Words:
         """The dataset's words at `indices`."""
         return self._read(arguments.words("indices", indices, self.dataset.mask))
 
-    def _steps(self, program: Program, bases: Words, *, copy: bool) -> Iterator[Words]:
+    def _steps(self, program: Program, bases: Iterable[int], read: Callable[[Words], Words]) -> Iterator[Words]:
+        """The registers, changed in place, after init and after each instruction."""
         arguments.instance("program", program, Program)
-        r = initial_registers(program, bases)
-        yield r.copy() if copy else r
+        r = initial_registers(program, arguments.words("bases", bases))
+        yield r
         for _ in range(program.iterations):
             sel = r[0].copy()
             for i in program.instructions:
-                value = op_value(i, r[i.dst], r[i.src], r[i.src2], sel, self.dataset.mask, self._read)
+                value = op_value(i, r[i.dst], r[i.src], r[i.src2], sel, self.dataset.mask, read)
                 r[i.dst] = r[i.dst] ^ value if OPS[i.op].xors else value
-                yield r.copy() if copy else r
+                yield r
 
     def _read(self, index: Words) -> Words:
         if self.dataset.closed_form:
@@ -96,11 +108,11 @@ def derive_items(dataset: Dataset, t: Words) -> Words:
 
 
 def cache(dataset: Dataset) -> Words:
-    """The cache, shape (lines, 16). The last one made is kept."""
+    """The cache, shape (lines, 16). The last two made are kept."""
     return _cache(dataset.key, dataset.cache_segments)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _cache(key: tuple[int, ...], segments: int) -> Words:
     lines = np.empty((segments, SEGMENT_LINES, LINE_WORDS), np.uint32)
     # A few thousand segments at a time, so that NumPy's temporaries stay in the processor's cache.

@@ -1,0 +1,214 @@
+"""Just enough of a language over llvmlite to write the engine as Python.
+
+Everything is an unsigned 32-bit word, or a vector of 16. LLVM lowers the vectors to whatever the
+processor has. `for i in f.range(n)` and `with f.when(c)` emit a loop and a branch; a Python `for` unrolls.
+"""
+
+import ctypes
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+WIDTH = 16
+_WORD = ir.IntType(32)
+_VECTOR = ir.VectorType(_WORD, WIDTH)
+_POINTER = ir.PointerType()
+
+
+def _operator(instruction: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
+    def apply(self: "Value", other: Any) -> "Value":
+        left, right = self.f.alike(other, self) if reflected else self.f.alike(self, other)
+        if instruction.isalpha() or instruction.endswith("_"):
+            return Value(self.f, getattr(self.f.builder, instruction)(left, right))
+        return Value(self.f, self.f.builder.icmp_unsigned(instruction, left, right))
+
+    return apply
+
+
+class Value:
+    """A word, a vector of words, or a condition. Words and ints widen to meet a vector."""
+
+    def __init__(self, f: "Function", raw: Any) -> None:
+        self.f, self.raw = f, raw
+
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("mul")
+    __and__, __or__, __xor__ = _operator("and_"), _operator("or_"), _operator("xor")
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __lshift__, __rlshift__, __rshift__ = _operator("shl"), _operator("shl", reflected=True), _operator("lshr")
+    __lt__, __le__, __gt__ = _operator("<"), _operator("<="), _operator(">")
+    equals = _operator("==")
+
+    def mulhi(self, other: "Value") -> "Value":
+        builder, wide = self.f.builder, ir.VectorType(ir.IntType(64), WIDTH)
+        product = builder.mul(builder.zext(self.raw, wide), builder.zext(other.raw, wide))
+        return Value(self.f, builder.trunc(builder.lshr(product, ir.Constant(wide, [32] * WIDTH)), _VECTOR))
+
+    def select(self, if_true: Any, if_false: Any) -> "Value":
+        _, yes, no = self.f.alike(self, if_true, if_false)
+        return Value(self.f, self.f.builder.select(self.raw, yes, no))
+
+    def exchange(self, mask: "Value") -> "Value":
+        """Word `i` becomes word `i ^ (mask % 16)`."""
+        result = self
+        for bit in (1, 2, 4, 8):
+            swapped = result._shuffle(result, [i ^ bit for i in range(WIDTH)])
+            result = Value(self.f, self.f.builder.select(((mask & bit) > 0).raw, swapped.raw, result.raw))
+        return result
+
+    def interleave(self, other: "Value") -> list["Value"]:
+        """The words of both vectors in turn, as two vectors."""
+        order = [i // 2 + WIDTH * (i % 2) for i in range(2 * WIDTH)]
+        return [self._shuffle(other, order[:WIDTH]), self._shuffle(other, order[WIDTH:])]
+
+    def _shuffle(self, other: "Value", order: list[int]) -> "Value":
+        return Value(self.f, self.f.builder.shuffle_vector(self.raw, other.raw, ir.Constant(_VECTOR, order)))
+
+    def total(self) -> "Value":
+        return Value(self.f, self.f.intrinsic("llvm.vector.reduce.add.v16i32", _WORD, self.raw))
+
+
+class Pointer:
+    """Words in memory. `p[i]` is a word, and `p.vector(i)` the 16 that start there."""
+
+    def __init__(self, f: "Function", raw: Any) -> None:
+        self.f, self.raw = f, raw
+
+    def __add__(self, index: Any) -> "Pointer":
+        offset = self.f.builder.zext(*self.f.alike(index), ir.IntType(64))
+        return Pointer(self.f, self.f.builder.gep(self.raw, [offset], inbounds=True, source_etype=_WORD))
+
+    def __getitem__(self, index: Any) -> Value:
+        return Value(self.f, self.f.builder.load((self + index).raw, typ=_WORD, align=4))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.f.builder.store(*self.f.alike(value), (self + index).raw, align=4)
+
+    def vector(self, index: Any = 0) -> Value:
+        return Value(self.f, self.f.builder.load((self + index).raw, typ=_VECTOR, align=4))
+
+    def matrix(self) -> list[Value]:
+        return [self.vector(WIDTH * row) for row in range(WIDTH)]
+
+    def store_matrix(self, rows: Sequence[Value]) -> None:
+        for row, value in enumerate(rows):
+            self[WIDTH * row] = value
+
+    def prefetch(self, index: Any) -> None:
+        read, into_l2, data = self.f.alike(0, 2, 1)
+        self.f.intrinsic("llvm.prefetch.p0", ir.VoidType(), (self + index).raw, read, into_l2, data)
+
+    @property
+    def given(self) -> Value:
+        """Whether the caller passed anything but None."""
+        return Value(self.f, self.f.builder.icmp_unsigned("!=", self.raw, self.f.nothing.raw))
+
+
+class Function:
+    """The function being written."""
+
+    def __init__(self, function: ir.Function) -> None:
+        self._entry = ir.IRBuilder(function.append_basic_block())
+        self.builder = ir.IRBuilder(function.append_basic_block())
+        self._entry.position_before(self._entry.branch(self.builder.block))
+        self.lanes = Value(self, ir.Constant(_VECTOR, list(range(WIDTH))))
+        self.zeros = Value(self, ir.Constant(_VECTOR, [0] * WIDTH))
+        self.nothing = Pointer(self, ir.Constant(_POINTER, None))
+
+    def alike(self, *values: Any) -> list[Any]:
+        """The values in LLVM's terms: all vectors if any is one."""
+        raws = [ir.Constant(_WORD, value) if isinstance(value, int) else value.raw for value in values]
+        if not any(isinstance(raw.type, ir.VectorType) for raw in raws):
+            return raws
+        return [self._splat(raw) if raw.type == _WORD else raw for raw in raws]
+
+    def _splat(self, word: Any) -> Any:
+        first = self.builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), word, ir.Constant(_WORD, 0))
+        return self.builder.shuffle_vector(first, first, self.zeros.raw)
+
+    def local(self, words: int) -> Pointer:
+        """Stack memory. LLVM keeps it in registers where every index is a constant."""
+        slot = self._entry.alloca(ir.ArrayType(_WORD, words))
+        slot.align, slot.type = 64, _POINTER
+        return Pointer(self, slot)
+
+    def range(self, stop: Any, step: Any = 1, *, start: Any = 0) -> Iterator[Value]:
+        counter = self.local(1)
+        counter[0] = start
+        test, body, after = (self.builder.append_basic_block() for _ in range(3))
+        self.builder.branch(test)
+        self.builder.position_at_end(test)
+        index = counter[0]
+        self.builder.cbranch((index < stop).raw, body, after)
+        self.builder.position_at_end(body)
+        yield index
+        counter[0] = index + step
+        self.builder.branch(test)
+        self.builder.position_at_end(after)
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        with self.builder.if_then(condition.raw):
+            yield
+
+    def transpose(self, rows: Sequence[Value]) -> list[Value]:
+        """16 × 16 words, by four perfect shuffles."""
+        for _ in range(4):
+            rows = [half for i in range(WIDTH // 2) for half in rows[i].interleave(rows[i + WIDTH // 2])]
+        return list(rows)
+
+    def intrinsic(self, name: str, result: Any, *raws: Any) -> Any:
+        module, kind = self.builder.module, ir.FunctionType(result, [raw.type for raw in raws])
+        return self.builder.call(module.globals.get(name) or ir.Function(module, kind, name), raws)
+
+    def call(self, body: Callable[..., None], *values: Any) -> None:
+        """Call another function of the same module."""
+        raws = [self.alike(value)[0] for value in values]
+        self.builder.call(_define(self.builder.module, body), raws)
+
+
+class Native:
+    """A function compiled for this processor. Calls release the GIL; arrays pass as pointers."""
+
+    def __init__(self, body: Callable[..., None]) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), opt=3, jit=True
+        )
+        source = ir.Module()
+        source.triple, source.data_layout = machine.triple, str(machine.target_data)
+        _define(source, body)
+        module = llvm.parse_assembly(str(source))
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization = options.slp_vectorization = False  # the vectors are already explicit
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(module, passes)
+        self._engine = llvm.create_mcjit_compiler(module, machine)
+        self._engine.finalize_object()
+        kinds = [ctypes.c_void_p if kind is Pointer else ctypes.c_uint32 for kind in _parameters(body)]
+        self._function = ctypes.CFUNCTYPE(None, *kinds)(self._engine.get_function_address(body.__name__))
+
+    def __call__(self, *values: Any) -> None:
+        self._function(*(value.ctypes.data if hasattr(value, "ctypes") else value for value in values))
+
+
+def _parameters(body: Callable[..., None]) -> list[type]:
+    """Pointer or Value, for each parameter after the Function."""
+    return [parameter.annotation for parameter in inspect.signature(body).parameters.values()][1:]
+
+
+def _define(module: ir.Module, body: Callable[..., None]) -> ir.Function:
+    if body.__name__ not in module.globals:
+        kinds = _parameters(body)
+        signature = ir.FunctionType(ir.VoidType(), [_POINTER if kind is Pointer else _WORD for kind in kinds])
+        function = ir.Function(module, signature, body.__name__)
+        function.attributes.add("noinline")
+        f = Function(function)
+        body(f, *(kind(f, argument) for kind, argument in zip(kinds, function.args)))
+        f.builder.ret_void()
+    return module.globals[body.__name__]

@@ -1,0 +1,172 @@
+"""What a backend hands back: memory, an output buffer, and work that can be launched and timed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..core import arguments
+from ..core.dataset import Dataset
+from ..core.primitives import LANES, WORD_MAX, Hashes, Words
+from ..core.program import Program
+
+LAUNCH_SECONDS = 0.1  # well inside any display driver's watchdog
+POISON = 0xAA
+PROBE_READS = 64
+MAX_RETURNED = 2**28
+
+STRATEGIES = ("direct", "merged", "sorted", "fastest")
+EXCHANGES = ("local", "khr", "intel")  # in the order of IGNEUM_EXCHANGE
+
+
+class DeviceError(RuntimeError):
+    """A device is absent, too small, wrong, or has stopped working."""
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """A miner that derives words in place of storing them.
+
+    It stores the first `stored` of the dataset (0 to 1) and every `keep_every`-th cache line.
+    With `tuned` off, it is written as the prototype writes it.
+    """
+
+    stored: float = 0.0
+    keep_every: int = 1
+    tuned: bool = True
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.stored < 1:
+            raise ValueError(f"stored must be a fraction from 0 to below 1, not {self.stored!r}")
+        if arguments.whole("keep_every", self.keep_every, 1, 64) not in (1, 2, 4, 8, 16, 32, 64):
+            raise ValueError(f"keep_every must be a power of two from 1 to 64, not {self.keep_every}")
+
+    def stored_words(self, dataset: Dataset) -> int:
+        return int(self.stored * dataset.words) // LANES * LANES
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to mine. No option changes a hash. `docs/library.md` describes them."""
+
+    strategy: str = "direct"
+    shortcut: Shortcut | None = None
+    group: int | None = None
+    exchange: str | None = None
+    threads: int | None = None
+    memory: int | None = None
+    cold: bool = False
+
+    def __post_init__(self) -> None:
+        if self.strategy not in STRATEGIES:
+            raise ValueError(f"strategy must be one of {', '.join(STRATEGIES)}, not {self.strategy!r}")
+        if self.exchange not in (None, *EXCHANGES):
+            raise ValueError(f"exchange must be one of {', '.join(EXCHANGES)}, not {self.exchange!r}")
+        if self.shortcut is not None:
+            arguments.instance("shortcut", self.shortcut, Shortcut)
+            if self.strategy == "sorted":
+                raise ValueError("the sorted strategy needs the whole dataset, so it takes no shortcut")
+        for name, low, high in (("group", LANES, 1024), ("threads", 1, 1024), ("memory", 1, 2**40)):
+            if getattr(self, name) is not None:
+                arguments.whole(name, getattr(self, name), low, high, step=low)
+
+
+class Memory(Protocol):
+    """A cache or dataset on a device."""
+
+    words: int
+    seconds: float  # that it took to make
+
+    def read(self, start: int, count: int) -> Words: ...
+
+
+class Output(Protocol):
+    """Where the last launch left its hashes. Counts are reduced where they lie."""
+
+    def reserve(self, count: int, *, poison: bool = False) -> None: ...
+
+    def read(self, start: int, count: int) -> Hashes: ...
+
+    def tally(self, count: int) -> np.ndarray:
+        """Hashes that set each of 64 bits, then hashes with each count of leading zeros from 0 to 64."""
+
+    def below(self, count: int, target: int, limit: int) -> tuple[int, np.ndarray, Hashes]:
+        """How many hashes are below `target`; the places and values of at most `limit` of them."""
+
+
+class Work(ABC):
+    """Something to launch and time, in units: nonces for a miner."""
+
+    step = LANES  # launches of a multiple of this waste nothing
+    first_launch = 2**10
+    capacity = 2**26
+
+    @abstractmethod
+    def launch(self, base: int, count: int) -> float:
+        """Do `count` units, wait for them, and return the seconds by the device's clock."""
+
+
+class Probe(Work):
+    """Bare reads, the limit that a miner is held to.
+
+    Unit `u` makes PROBE_READS reads of `width` words, the k-th at `mix32(64 * u + k) * width & M`.
+    """
+
+    @abstractmethod
+    def first_words(self, count: int) -> Words:
+        """For each unit of the last launch, the xor of its reads' first words."""
+
+
+class Miner(Work):
+    """One program, ready to hash on one device."""
+
+    def __init__(self, program: Program, dataset: Dataset, output: Output, judge: Callable[[], "Judge"]) -> None:
+        self.program, self.dataset, self.output, self.judge = program, dataset, output, judge
+        self.compile_ms = 0.0
+        self.details: dict[str, Any] = {"strategy": "direct"}
+
+    def launches(self, base: int, count: int, *, poison: bool = False) -> Iterator[tuple[int, int]]:
+        """Hash a range in short launches. After each, yield its offset and size: `output` then holds it."""
+        base = arguments.whole("base", base, 0, WORD_MAX)
+        count = arguments.whole("count", count, 0, 2**32, step=LANES)
+        pace = Pace(self.first_launch, self.capacity)
+        for offset, size in pace.split(count):
+            self.output.reserve(size, poison=poison)
+            pace.took(self.launch((base + offset) & WORD_MAX, size))
+            yield offset, size
+
+    def hashes(self, base: int, count: int) -> Hashes:
+        result = np.empty(arguments.whole("count", count, 0, MAX_RETURNED, step=LANES), np.uint64)
+        for offset, size in self.launches(base, count, poison=True):
+            result[offset : offset + size] = self.output.read(0, size)
+        return result
+
+
+class Judge(Protocol):
+    """What a device's answers are checked against: a Verifier, or the Reference."""
+
+    dataset: Dataset
+
+    def hash_warps(self, program: Program, bases: Any) -> Hashes: ...
+
+    def words(self, indices: Any) -> Words: ...
+
+
+class Pace:
+    """Sizes the launches of long work: they start small, and grow while they stay short."""
+
+    def __init__(self, first: int, largest: int) -> None:
+        self.size, self.largest = min(first, largest), largest
+
+    def split(self, total: int) -> Iterator[tuple[int, int]]:
+        done = 0
+        while done < total:
+            size = min(self.size, total - done)
+            yield done, size
+            done += size
+
+    def took(self, seconds: float) -> None:
+        growth = next((factor for factor in (16, 4, 2) if seconds * factor < LAUNCH_SECONDS), 1)
+        self.size = min(self.size * growth, self.largest)

@@ -1,0 +1,108 @@
+"""The one timing routine. It alternates its contenders, and checks warps of the very launches it times."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..core.primitives import LANES, WORD_MAX
+from .protocol import LAUNCH_SECONDS, DeviceError, Miner, Work
+
+BISECT_HINT = "To find the instruction, call igneum_lab.bisect(program, dataset, device), or run `igneum-lab bisect`."
+
+MIN_SAMPLES, MAX_SAMPLES = 7, 200
+CHECKED_LAUNCHES = 8
+
+Name = TypeVar("Name")
+
+
+@dataclass
+class Timing:
+    """Seconds of each launch of `batch` units. A miner's rates are NaN unless its checked warps were right."""
+
+    batch: int
+    wall: list[float] = field(default_factory=list)
+    device: list[float] = field(default_factory=list)
+    checked_by: str | None = None
+    checked_warps: int = 0
+    wrong_base: int | None = None
+
+    @property
+    def verified(self) -> bool:
+        return self.wrong_base is None
+
+    def rates(self, clock: str = "wall") -> np.ndarray:
+        return (self.batch if self.verified else np.nan) / np.maximum(getattr(self, clock), 1e-9)
+
+    @property
+    def rate(self) -> float:
+        """Units a second: the median, by wall clock."""
+        return float(np.median(self.rates()))
+
+    def require_verified(self, who: str) -> None:
+        if not self.verified:
+            raise DeviceError(f"{who} differs from the CPU in the warp at base {self.wrong_base}. {BISECT_HINT}")
+
+
+def time_alternately(
+    contenders: Mapping[Name, Work], seconds: float, *, samples: int | None = None,
+    batches: Mapping[Name, int] | None = None,
+) -> dict[Name, Timing]:  # fmt: skip
+    """Time each contender for about `seconds`, in rounds that take them in a random order.
+
+    A pilot fixes each batch (unless `batches` does) and the number of rounds before any sample is kept.
+    """
+    random = np.random.default_rng()
+    aim = min(seconds / MIN_SAMPLES, LAUNCH_SECONDS)
+    pilots = {name: _pilot(work, aim, (batches or {}).get(name), random) for name, work in contenders.items()}
+    slowest = max(took for _, took in pilots.values())
+    samples = samples or int(np.clip(seconds / slowest, MIN_SAMPLES, MAX_SAMPLES))
+    timings = {name: Timing(batch) for name, (batch, _) in pilots.items()}
+
+    names = list(contenders)
+    warps: dict[Name, list[tuple[int, Any]]] = {name: [] for name in names}
+    checked = set(random.permutation(samples)[:CHECKED_LAUNCHES].tolist())
+    for sample in range(samples):
+        for name in (names[i] for i in random.permutation(len(names))):
+            work, timing = contenders[name], timings[name]
+            base, wall, device = _launch(work, timing.batch, random)
+            timing.wall.append(wall)
+            timing.device.append(device)
+            if isinstance(work, Miner) and sample in checked:
+                # The first check takes the last warp, which a launch that stops short would miss.
+                place = LANES * int(random.integers(timing.batch // LANES)) if warps[name] else timing.batch - LANES
+                warps[name].append(((base + place) & WORD_MAX, work.output.read(place, LANES)))
+
+    for name, work in contenders.items():
+        if isinstance(work, Miner):
+            bases, hashes = zip(*warps[name])
+            judge, timing = work.judge(), timings[name]
+            wrong = (judge.hash_warps(work.program, bases) != np.stack(hashes)).any(axis=1)
+            timing.checked_by, timing.checked_warps = type(judge).__name__, len(bases)
+            timing.wrong_base = bases[wrong.argmax()] if wrong.any() else None
+    return timings
+
+
+def _launch(work: Work, count: int, random: np.random.Generator) -> tuple[int, float, float]:
+    """Launch from a fresh base, so that no earlier launch's hashes or cached reads can pass for this one's."""
+    base = int(random.integers(2**32))
+    if isinstance(work, Miner):
+        work.output.reserve(count)
+    start = time.perf_counter()
+    device = work.launch(base, count)
+    return base, time.perf_counter() - start, device
+
+
+def _pilot(work: Work, aim: float, batch: int | None, random: np.random.Generator) -> tuple[int, float]:
+    """A batch that takes about `aim` seconds, and the time that it took. This is the warm-up too."""
+    count = batch or min(max(work.first_launch, work.step), work.capacity)
+    while True:
+        took = _launch(work, count, random)[1]
+        if took > 2 * aim and count < work.capacity:  # a driver may have compiled for this size
+            took = _launch(work, count, random)[1]
+        if batch or took > 0.7 * aim or count >= work.capacity:
+            return count, took
+        grown = int(count * min(aim / took, 32)) // work.step * work.step
+        count = min(max(grown, count + work.step), work.capacity)
