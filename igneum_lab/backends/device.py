@@ -168,7 +168,7 @@ class Device(ABC):
         if self._closed:
             raise DeviceError(f"{self} is closed")
         if not self._trusted:
-            self._self_test()
+            self._self_test(Options())
             self._trusted = True
         return self
 
@@ -177,8 +177,8 @@ class Device(ABC):
         self._trusted = True
         return self
 
-    def _self_test(self) -> None:
-        if not self._passes(Options()):
+    def _self_test(self, options: Options) -> None:
+        if not self._passes(options):
             raise DeviceError(f"{self} failed its self-test: its hashes differ from the reference's. {BISECT_HINT}")
 
     def _passes(self, options: Options) -> bool:
