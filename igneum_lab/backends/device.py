@@ -40,11 +40,13 @@ class Device(ABC):
     """An open device. It keeps one dataset and one cache, and tests itself before its first result."""
 
     max_buffer: int
+    is_gpu = False
 
     def __init__(self, name: str, model: str, driver: str) -> None:
         self.name, self.model, self.driver = name, model, driver
         self.backend = name.partition(":")[0]
         self.pci_address: str | None = None
+        self.exchanges: list[str] = []  # OpenCL's paths between lanes, best first
         self._trusted = self._closed = False
         self._kept: dict[str, tuple[Any, Memory]] = {}
         self._judge: Judge | None = None
@@ -72,7 +74,7 @@ class Device(ABC):
         base, count = _check_range(base, count, 2**32)
         miner = self.compile(program, dataset, **options)
         found, offsets, hashes = 0, np.empty(0, np.int64), np.empty(0, np.uint64)
-        for offset, size in miner.launches(base, count):
+        for offset, size, _ in miner.launches(base, count):
             more, places, values = miner.output.below(size, target, max_hits - len(hashes))
             found, offsets, hashes = found + more, np.append(offsets, offset + places), np.append(hashes, values)
         order = np.argsort(offsets)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -127,19 +128,23 @@ class Miner(Work):
         self.compile_ms = 0.0
         self.details: dict[str, Any] = {"strategy": "direct"}
 
-    def launches(self, base: int, count: int, *, poison: bool = False) -> Iterator[tuple[int, int]]:
-        """Hash a range in short launches. After each, yield its offset and size: `output` then holds it."""
+    @cached_property
+    def _pace(self) -> "Pace":
+        return Pace(self.first_launch, self.capacity)
+
+    def launches(self, base: int, count: int, *, poison: bool = False) -> Iterator[tuple[int, int, float]]:
+        """Hash a range in short launches. After each, yield its offset, size and seconds: `output` then holds it."""
         base = arguments.whole("base", base, 0, WORD_MAX)
         count = arguments.whole("count", count, 0, 2**32, step=LANES)
-        pace = Pace(self.first_launch, self.capacity)
-        for offset, size in pace.split(count):
+        for offset, size in self._pace.split(count):
             self.output.reserve(size, poison=poison)
-            pace.took(self.launch((base + offset) & WORD_MAX, size))
-            yield offset, size
+            seconds = self.launch((base + offset) & WORD_MAX, size)
+            self._pace.took(seconds, size)
+            yield offset, size, seconds
 
     def hashes(self, base: int, count: int) -> Hashes:
         result = np.empty(arguments.whole("count", count, 0, MAX_RETURNED, step=LANES), np.uint64)
-        for offset, size in self.launches(base, count, poison=True):
+        for offset, size, _ in self.launches(base, count, poison=True):
             result[offset : offset + size] = self.output.read(0, size)
         return result
 
@@ -167,6 +172,6 @@ class Pace:
             yield done, size
             done += size
 
-    def took(self, seconds: float) -> None:
+    def took(self, seconds: float, size: int) -> None:
         growth = next((factor for factor in (16, 4, 2) if seconds * factor < LAUNCH_SECONDS), 1)
-        self.size = min(self.size * growth, self.largest)
+        self.size = min(max(self.size, size * growth), self.largest)

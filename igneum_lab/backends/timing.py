@@ -1,7 +1,7 @@
 """The one timing routine. It alternates its contenders, and checks warps of the very launches it times."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ BISECT_HINT = "To find the instruction, call igneum_lab.bisect(program, dataset,
 
 MIN_SAMPLES, MAX_SAMPLES = 7, 200
 CHECKED_LAUNCHES = 8
+FLAT = 0.02
 
 Name = TypeVar("Name")
 
@@ -77,12 +78,50 @@ def time_alternately(
 
     for name, work in contenders.items():
         if isinstance(work, Miner):
-            bases, hashes = zip(*warps[name])
-            judge, timing = work.judge(), timings[name]
-            wrong = (judge.hash_warps(work.program, bases) != np.stack(hashes)).any(axis=1)
-            timing.checked_by, timing.checked_warps = type(judge).__name__, len(bases)
-            timing.wrong_base = bases[wrong.argmax()] if wrong.any() else None
+            _check(work, timings[name], warps[name])
     return timings
+
+
+def compare(values: np.ndarray, baseline: np.ndarray) -> dict[str, Any]:
+    """The geometric mean of paired ratios, its 95% interval, and what may be said of it.
+
+    "flat" is an interval inside ±2%, "higher" or "lower" one wholly outside, and any other is "inconclusive".
+    """
+    from scipy.special import stdtrit  # on demand: verifiers and child processes never need it
+
+    logs = np.log(np.asarray(values, float) / np.asarray(baseline, float))
+    logs = logs[np.isfinite(logs)]
+    mean = logs.mean() if len(logs) else np.nan
+    margin = stdtrit(len(logs) - 1, 0.975) * logs.std(ddof=1) / np.sqrt(len(logs)) if len(logs) > 1 else np.nan
+    low, ratio, high = np.exp([mean - margin, mean, mean + margin]).tolist()
+    effects = {"flat": 1 - FLAT <= low and high <= 1 + FLAT, "higher": low > 1 + FLAT, "lower": high < 1 - FLAT}
+    effect = next((name for name, holds in effects.items() if holds), "inconclusive")
+    return {"ratio": ratio, "ratio_low": low, "ratio_high": high, "effect": effect}
+
+
+def time_batches(miner: Miner, batch: int, batches: int, warps: Sequence[int]) -> Timing:
+    """Time as the prototype does: a warm-up batch from nonce 0, whose `warps` are checked, then the next batches."""
+    timing, places = Timing(batch), [LANES * warp for warp in warps]
+    hashes = {
+        place: miner.output.read(place - offset, LANES)
+        for offset, size, _ in miner.launches(0, batch, poison=True)
+        for place in places
+        if offset <= place < offset + size
+    }
+    for index in range(1, batches + 1):
+        start = time.perf_counter()
+        timing.device.append(sum(seconds for *_, seconds in miner.launches(index * batch & WORD_MAX, batch)))
+        timing.wall.append(time.perf_counter() - start)
+    _check(miner, timing, [(place, hashes[place]) for place in places])
+    return timing
+
+
+def _check(miner: Miner, timing: Timing, warps: list[tuple[int, Any]]) -> None:
+    bases, hashes = zip(*warps)
+    judge = miner.judge()
+    wrong = (judge.hash_warps(miner.program, bases) != np.stack(hashes)).any(axis=1)
+    timing.checked_by, timing.checked_warps = type(judge).__name__, len(bases)
+    timing.wrong_base = bases[wrong.argmax()] if wrong.any() else None
 
 
 def _launch(work: Work, count: int, random: np.random.Generator) -> tuple[int, float, float]:

@@ -21,6 +21,11 @@ EXTENSIONS = {"cuda": "cu", "opencl": "cl", "metal": "metal"}
 MAX_UNROLLED_STEPS = 2**13
 
 
+def kernel_source(program: Program, dataset: Dataset, dialect: str = "cuda", *, inline: bool = False) -> str:
+    """The hash kernel in "cuda", "opencl" or "metal". With `inline`, it derives each word that it reads."""
+    return hash_source(dialect, program, dataset, shortcut=inline, group=256 if dialect == "cuda" else LANES)
+
+
 def source(dialect: str, *templates: str, group: int = LANES, exchange: int = 0, **values: Any) -> str:
     """A whole translation unit: the dialect's prelude, then each template."""
     if dialect not in EXTENSIONS:

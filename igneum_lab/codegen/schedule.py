@@ -24,7 +24,7 @@ class Costs:
     """Time for one nonce, in units of one word of streaming traffic. `docs/miners.md` has their source."""
 
     sorted_load: float = 10.5
-    direct_load: float = 24.0
+    direct_load: float = 30.0
     level: float = 4.0
     width: int = 4  # the most loads that one level may sort
 

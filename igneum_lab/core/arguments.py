@@ -14,6 +14,8 @@ MAX_TEXT = 4096
 
 def whole(name: str, value: Any, low: int, high: int, *, step: int = 1, noun: str = "a whole number") -> int:
     """Return `value` as an int, or raise an error that names the argument and its range."""
+    if type(value) is int and low <= value <= high and not value % step:
+        return value
     wanted = f"{name} must be {noun if step == 1 else f'a multiple of {step}'} from {low:,} to {high:,}"
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{wanted}, not {reprlib.repr(value)}")

@@ -15,8 +15,11 @@ from .runtime import Buffer, Runtime
 def listing() -> list[dict[str, Any]]:
     try:
         cards = [cuda.runtime.getDeviceProperties(index) for index in range(cuda.runtime.getDeviceCount())]
+        cuda.nvrtc.getVersion()
     except cuda.runtime.CUDARuntimeError as error:
         raise DeviceError(f"CuPy finds no GPU ({error}). Install or update NVIDIA's driver.") from None
+    except (RuntimeError, OSError) as error:
+        raise DeviceError(f"CuPy cannot load NVRTC ({error}). Install the CUDA toolkit, or the cuda extra.") from None
     return [{"model": card["name"].decode(), "is_gpu": True, "memory": card["totalGlobalMem"]} for card in cards]
 
 
@@ -46,12 +49,20 @@ class CudaRuntime(Runtime):
             cuda.runtime.setDevice(self._index)
             yield
 
+    def build_options(self, source: str) -> list[str]:
+        return ["-w", f"-arch={self.architecture}"]
+
     def compile(self, source: str) -> Any:
-        with self.step("compiling"):
-            try:
-                binary, _ = cuda.compiler.compile_using_nvrtc(source, cache_in_memory=True)
-            except cuda.compiler.CompileException as error:
-                raise DeviceError(f"{self.name} ({self.model}) could not compile a kernel:\n{error}") from None
+        program = cuda.nvrtc.createProgram(source, "igneum.cu", (), ())
+        try:
+            cuda.nvrtc.compileProgram(program, self.build_options(source))
+            binary = cuda.nvrtc.getCUBIN(program)
+        except cuda.nvrtc.NVRTCError as error:
+            log = cuda.nvrtc.getProgramLog(program)
+            raise DeviceError(f"{self.name} ({self.model}) could not compile a kernel: {error}\n{log}") from None
+        finally:
+            cuda.nvrtc.destroyProgram(program)
+        with self.step("loading a kernel"):
             module = cuda.Module()
             module.load(binary)
             return module

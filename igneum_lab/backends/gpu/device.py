@@ -3,6 +3,7 @@
 import secrets
 import time
 import warnings
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -29,11 +30,21 @@ class GpuDevice(Device):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime.name, runtime.model, runtime.driver)
         self.runtime, self.max_buffer, self.pci_address = runtime, runtime.max_buffer, runtime.pci_address
+        self.is_gpu, self.exchanges = runtime.is_gpu, runtime.exchanges
         self.group = min(256, runtime.max_group)
-        self.patch: Callable[[str], str] = str  # applied to all kernel text; this is where faults are planted
+        self.patch: Callable[[str], str] = str
+        self.last_source = ""  # of the hash kernel that was built last, for reproducers
         self._module = lru_cache(maxsize=64)(runtime.compile)
         self._tool = lru_cache(maxsize=None)(self._load_tool)
+        self.scratch: weakref.WeakSet[Buffer] = weakref.WeakSet()  # what live sorting miners can share
         self.output = GpuOutput(runtime, self._tool, self.group)
+
+    def plant(self, patch: Callable[[str], str]) -> None:
+        """From now on, pass all kernel text through `patch`. This is how faults are planted."""
+        if patch != self.patch:
+            self.patch = patch
+            self.release()
+            self._tool.cache_clear()
 
     def module(self, source: str, *, cold: bool = False) -> Any:
         """Compile, or take from this device's cache. A cold compile is new to the driver's caches too."""
@@ -44,14 +55,14 @@ class GpuDevice(Device):
     def shaped_kernel(self, write: Callable[..., str], options: Options) -> tuple[Any, dict[str, Any]]:
         """Build `igneum_hash` from `write(group=, exchange=)`, on the best exchange path that is right for it."""
         runtime = self.runtime
-        if options.exchange not in (None, *runtime.exchanges):
-            offered = ", ".join(runtime.exchanges) or "only warp shuffles"
+        if options.exchange not in (None, *self.exchanges):
+            offered = ", ".join(self.exchanges) or "only warp shuffles"
             raise DeviceError(f"{self} has no exchange path {options.exchange!r}; it offers {offered}")
         group = options.group or (self.group if self.backend == "cuda" else LANES)
         if group > runtime.max_group:
             raise DeviceError(f"{self} runs groups of up to {runtime.max_group} threads, not {group}")
         width = None
-        for path in [options.exchange] if options.exchange else runtime.exchanges or ["warp"]:
+        for path in [options.exchange] if options.exchange else self.exchanges or ["warp"]:
             shuffles = path in ("khr", "intel")
             if shuffles and group != LANES:
                 continue
@@ -60,9 +71,10 @@ class GpuDevice(Device):
             details = {"group": group, "exchange": path, **runtime.describe(kernel, group)}
             width = details.get("sub_group")
             if not shuffles or width == LANES:
+                self.last_source = self.patch(source)
                 return kernel, details
         raise DeviceError(
-            f"the {options.exchange} exchange needs a group and sub-groups of exactly 32, but on {self} the group "
+            f"the {path} exchange needs a group and sub-groups of exactly 32, but on {self} the group "
             f"is {group}" + (f" and the built kernel's sub-groups have {width}" if width else "")
         )
 
@@ -97,24 +109,24 @@ class GpuDevice(Device):
         words = shortcut.stored_words(dataset)
         memory = [self.stored(dataset, words)] if words else []
         values = {"shortcut": True, "tuned": shortcut.tuned, "keep_every": shortcut.keep_every, "stored_words": words}
-        values["pooled"] = shortcut.tuned and words > 0 and self.runtime.is_gpu
+        values["pooled"] = shortcut.tuned and words > 0 and self.is_gpu
         return [*memory, self.cache(dataset, shortcut.keep_every)], values
 
     def _hash_warps(self, program: Program, dataset: Dataset, bases: Words) -> Hashes:
         write = partial(emit.hash_source, self.runtime.dialect, program, dataset, form="warps")
-        (kernel, details), stored = self.shaped_kernel(write, Options()), self._stored_buffer(dataset)
+        (kernel, details), stored = self.shaped_kernel(write, Options()), self.stored_buffer(dataset)
         hashes, pace = np.empty((len(bases), LANES), np.uint64), Pace(32, 2**18)
         for first, warps in pace.split(len(bases)):
             padded = self.runtime.upload(np.pad(bases[first : first + warps], (0, LANES)))
             self.output.reserve(warps * LANES, poison=True)
             self.runtime.enqueue(kernel, warps * LANES, details["group"], stored, self.output.buffer, padded, dataset.mask)
-            pace.took(self.runtime.finish("hashing warps"))
+            pace.took(self.runtime.finish("hashing warps"), warps)
             hashes[first : first + warps] = self.output.read(0, warps * LANES).reshape(-1, LANES)
         return hashes
 
     def _trace(self, program: Program, dataset: Dataset, base: int) -> Words:
         write = partial(emit.hash_source, self.runtime.dialect, program, dataset, form="trace", rolled=True)
-        (kernel, _), stored = self.shaped_kernel(write, Options(group=LANES)), self._stored_buffer(dataset)
+        (kernel, _), stored = self.shaped_kernel(write, Options(group=LANES)), self.stored_buffer(dataset)
         trace = GpuMemory(self.runtime, (1 + program.iterations * len(program.instructions)) * REGISTERS * LANES)
         self.runtime.fill(trace.buffer, POISON, 4 * trace.words)
         self.output.reserve(LANES)
@@ -127,14 +139,14 @@ class GpuDevice(Device):
         room = max(512, 1 << int(loads.max() - 1).bit_length()) if loads.any() else 0
         source = emit.source(runtime.dialect, "survey.j2", dataset=dataset, group=self.group, max_loads=room)
         kernel = runtime.kernel(self.module(source), "igneum_survey")
-        stored = runtime.allocate(0) if dataset.closed_form else self._stored_buffer(dataset)
+        stored = runtime.allocate(0) if dataset.closed_form else self.stored_buffer(dataset)
         rows = GpuMemory(runtime, len(batch) * survey.ROW_WORDS)
         arguments = (stored, dataset.mask, *dataset.key[:2], runtime.upload(batch.seed_words), runtime.upload(batch.code))
         arguments += (batch.code.shape[1], batch.iterations, runtime.upload(bases), nonces)
         pace = Pace(128 if runtime.is_gpu else 8, 2**14)
         for first, programs in pace.split(len(batch)):
             runtime.enqueue(kernel, programs * self.group, self.group, *arguments, first, rows.buffer)
-            pace.took(runtime.finish("taking a census"))
+            pace.took(runtime.finish("taking a census"), programs)
         return rows.read(0, rows.words).reshape(-1, survey.ROW_WORDS)
 
     def _fill_cache(self, dataset: Dataset, keep_every: int) -> Memory:
@@ -166,7 +178,7 @@ class GpuDevice(Device):
         source = emit.source(self.runtime.dialect, "dataset.j2", dataset=dataset, **values)
         return self.runtime.kernel(self.module(source), name)
 
-    def _stored_buffer(self, dataset: Dataset) -> Buffer:
+    def stored_buffer(self, dataset: Dataset) -> Buffer:
         memory = self.stored(dataset)
         assert isinstance(memory, GpuMemory)
         return memory.buffer
@@ -181,16 +193,16 @@ class GpuDevice(Device):
 
     def _self_test(self, options: Options) -> None:
         """Drop any shuffle path that is wrong or does not build. The path of last resort must pass."""
-        for path in [path for path in self.runtime.exchanges if path != "local"]:
+        for path in [path for path in self.exchanges if path != "local"]:
             try:
                 trouble = None if self._passes(Options(exchange=path)) else "gave wrong hashes"
             except DeviceError as error:
                 trouble = f"cannot be used: {error}"
             if trouble:
-                self.runtime.exchanges.remove(path)
-                fallback = "local memory" if self.runtime.exchanges[0] == "local" else self.runtime.exchanges[0]
+                self.exchanges.remove(path)
+                fallback = "local memory" if self.exchanges[0] == "local" else self.exchanges[0]
                 warnings.warn(f"{self} falls back to {fallback}: its {path} shuffles {trouble}", stacklevel=2)
-        super()._self_test(replace(options, exchange="local" if self.runtime.exchanges else None))
+        super()._self_test(replace(options, exchange="local" if self.exchanges else None))
 
     def _free_memory(self) -> int:
         return self.runtime.free_memory()

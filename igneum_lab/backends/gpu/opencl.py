@@ -58,11 +58,13 @@ class OpenCLRuntime(Runtime):
             self._context = cl.Context([device])
             self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
+    def build_options(self, source: str) -> list[str]:
+        return ["-w", *self._shuffle_options * ("#define IGNEUM_EXCHANGE 1" in source)]
+
     def compile(self, source: str) -> Any:
-        options = ["-w", *self._shuffle_options * ("#define IGNEUM_EXCHANGE 1" in source)]
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                return cl.Program(self._context, source).build(options, cache_dir=False)
+                return cl.Program(self._context, source).build(self.build_options(source), cache_dir=False)
         except cl.Error as error:
             raise DeviceError(f"{self.name} ({self.model}) could not compile a kernel:\n{error}") from None
 

@@ -92,7 +92,8 @@ class Runtime(ABC):
             waited = time.perf_counter() - start
             if waited > HUNG_SECONDS:
                 raise DeviceError(self._failure(doing, f"no answer in {HUNG_SECONDS} s"))
-            if waited > 1 or not self.is_gpu:  # a processor's OpenCL needs the core that spinning would take
+            # Spinning times a GPU exactly, but a processor's OpenCL needs the core that it would take.
+            if waited > 1 or not self.is_gpu:
                 time.sleep(1e-4)
 
     def _failure(self, doing: str, cause: str) -> str:
@@ -100,6 +101,9 @@ class Runtime(ABC):
             f"{self.name} ({self.model}) failed while {doing}: {cause}\n"
             "A driver may stay broken after this: restart the Jupyter kernel, or the Python process."
         )
+
+    @abstractmethod
+    def build_options(self, source: str) -> list[str]: ...
 
     @abstractmethod
     def compile(self, source: str) -> Any:

@@ -12,87 +12,130 @@ from ...core.dataset import Dataset, size_text
 from ...core.program import Program
 from ..cpu.engine import core_count
 from ..protocol import DeviceError, Miner, Options
+from .runtime import Buffer
 
 if TYPE_CHECKING:
     from .device import GpuDevice
 
-DEFAULT_MEMORY = 32 * 2**30
+DEFAULT_MEMORY = 30 * 2**30
 MAX_BATCH = 2**29
-MAX_SLICES_LOG2 = 8
+SLICES_LOG2 = (5, 8)
 
 
 @dataclass(frozen=True)
 class Shape:
-    """The kernels' geometry. `docs/miners.md` says how the defaults were chosen."""
+    """The kernels' geometry. `docs/miners.md` says what else was tried."""
 
     slices_log2: int
     group: int = 512
     passes: int = 2  # of four nonces a thread
     resident: int = 2  # groups on one multiprocessor, which bounds a thread's registers
-    runs: int = 2  # that a warp of the gather serves together
-    depth: int = 4  # loads in flight for each thread and run
-    halves: int = 1
+    runs: int = 2  # tiles that a warp gathers for together
+    depth: int = 4  # reads in flight for each thread and run
 
     @property
     def tile(self) -> int:
         return 4 * self.group * self.passes
 
+    @classmethod
+    def fitting(cls, device: "GpuDevice", dataset: Dataset) -> "Shape":
+        """A slice takes up to a third of L2: each half of a large L2 keeps its own copy, and state streams through."""
+        runtime = device.runtime
+        slice_log2 = (runtime.l2_bytes // 12).bit_length() - 1
+        if dataset.log2_words - slice_log2 > SLICES_LOG2[1]:
+            raise DeviceError(
+                f"the sorted strategy cuts the dataset into at most {2 ** SLICES_LOG2[1]} slices that fit L2. With "
+                f"{size_text(runtime.l2_bytes)} of L2, {device} can sort {size_text(4 << slice_log2 + SLICES_LOG2[1])}, "
+                f"and this dataset has {size_text(4 * dataset.words)}"
+            )
+        roomy = runtime.max_shared > 4 * Costs.width * cls(0).tile + 2**12
+        return cls(max(dataset.log2_words - slice_log2, SLICES_LOG2[0]), passes=2 if roomy else 1)
+
+
+class Plan:
+    """A program's schedule, and the source of a kernel for each level."""
+
+    def __init__(self, program: Program, dataset: Dataset, shape: Shape) -> None:
+        graph = emit.unrolled(program)
+        self.schedule, self.shape = schedule(graph, Costs()), shape
+        self.tile_words = (2 * self.schedule.planes + 3 * self.schedule.width) * shape.tile // 2
+        self._values: dict[str, Any] = {"program": program, "dataset": dataset, "graph": graph, **vars(self)}
+
+    def source(self, dialect: str, level: Level) -> str:
+        return emit.source(dialect, "sorted.j2", group=self.shape.group, level=level, **self._values)
+
+    def state_bytes(self, tiles: int) -> int:
+        return 4 * tiles * (self.tile_words + 2**self.shape.slices_log2)
+
 
 class SortedMiner(Miner):
     def __init__(
-        self, device: "GpuDevice", program: Program, dataset: Dataset, options: Options,
-        shape: Shape | None = None, costs: Costs | None = None,
-    ) -> None:  # fmt: skip
+        self, device: "GpuDevice", program: Program, dataset: Dataset, options: Options, shape: Shape | None = None
+    ) -> None:
         super().__init__(program, dataset, device.output, partial(device.judge, dataset))
-        runtime = device.runtime
-        self._device, self._stored = device, device.stored(dataset)
-        self.shape = shape = shape or Shape(_slices_log2(device, dataset))
-        costs = costs or Costs()
+        if options.group or options.exchange:
+            raise ValueError("the sorted strategy shapes its own kernels, so it takes no group or exchange")
+        runtime, shape = device.runtime, shape or Shape.fitting(device, dataset)
+        self._device, self._dataset, self._state = device, device.stored_buffer(dataset), Buffer(None, 0)
         start = time.perf_counter()
-        graph = emit.unrolled(program)
-        self.schedule = plan = schedule(graph, costs)
-        values: dict[str, Any] = {"program": program, "dataset": dataset, "graph": graph, "schedule": plan}
+        self._plan = plan = Plan(program, dataset, shape)
 
-        def build(level: Level | None) -> Any:
-            source = emit.source(runtime.dialect, "sorted.j2", group=shape.group, shape=shape, level=level, **values)
-            module = device.module(source, cold=options.cold)
-            return runtime.kernel(module, "igneum_level", 4 * level.width * shape.tile) if level else runtime.kernel(module, "igneum_gather")
+        self.step = 2 * shape.runs * shape.tile
+        step_bytes = plan.state_bytes(2 * shape.runs) + 8 * self.step
+        reusable = device.output.buffer.size + max((buffer.size for buffer in device.scratch), default=0)
+        room = int(0.9 * (runtime.free_memory() + reusable))
+        memory = options.memory or min(DEFAULT_MEMORY, room)
+        if not step_bytes <= memory <= room:
+            raise DeviceError(
+                f"the sorted strategy needs at least {size_text(step_bytes)} for a batch, and {device} has room for "
+                f"{size_text(room)}; it cannot work with {size_text(memory)}"
+            )
+        self.capacity = self.first_launch = min(memory // step_bytes * self.step, MAX_BATCH)
 
-        with ThreadPoolExecutor(core_count() if runtime.dialect == "cuda" else 1) as pool:
-            self._gather, *self._levels = pool.map(build, [None, *plan.levels])
+        def build(level: Level) -> Any:
+            module = device.module(plan.source(runtime.dialect, level), cold=options.cold)
+            return runtime.kernel(module, "igneum_level", shared=4 * level.width * shape.tile)
+
+        with ThreadPoolExecutor(core_count() if runtime.is_gpu else 1) as pool:
+            self._kernels = list(pool.map(build, plan.schedule.levels))
         self.compile_ms = 1e3 * (time.perf_counter() - start)
-        self._sizes = [4 * plan.planes * shape.tile, 4 * plan.width * shape.tile, 2 * plan.width * shape.tile, 4 << shape.slices_log2]
-        tile_bytes = sum(self._sizes) + 8 * shape.tile
-        self._unit = shape.runs * shape.halves
-        budget = min(options.memory or DEFAULT_MEMORY, int(0.9 * runtime.free_memory()) + device.output.buffer.size)
-        tiles = min((budget - 4 * dataset.words - 4 * dataset.cache_words) // tile_bytes, MAX_BATCH // shape.tile) // self._unit * self._unit
-        if tiles <= 0:
-            raise DeviceError(f"{size_text(budget)} is too little")
-        self.capacity = self.first_launch = tiles * shape.tile
-        self._state: list[Any] = []
-        self._tiles = 0
-        self.details |= {"strategy": "sorted", "levels": len(plan.levels), "planes": plan.planes, "sorted_loads": plan.sorted_loads, "state_words": plan.state_words}
+        self.details = {
+            "strategy": "sorted",
+            "levels": len(self._kernels),
+            "planes": plan.schedule.planes,
+            "slices": 2**shape.slices_log2,
+            "sorted_loads": plan.schedule.sorted_loads,
+            "state_bytes_per_hash": 4 * plan.schedule.state_words,
+            "batch_bytes": self.capacity // self.step * step_bytes,
+        }
 
-    def launch(self, base: int, count: int, profile: Any = None) -> float:
-        runtime, shape, output = self._device.runtime, self.shape, self._device.output
-        tiles = -(-count // (shape.tile * self._unit)) * shape.runs
+    def launch(self, base: int, count: int) -> float:
+        runtime, output, shape = self._device.runtime, self._device.output, self._plan.shape
+        tiles = -(-count // self.step) * shape.runs  # in each half
         output.reserve(count)
-        if tiles > self._tiles:
-            self._state = []
-            self._state, self._tiles = [[runtime.allocate(size * tiles) for size in self._sizes] for _ in range(shape.halves)], tiles
-        dataset = self._stored.buffer
-        waiting = False
-        for level, kernel in zip(self.schedule.levels, self._levels):
-            for half, state in enumerate(self._state):
-                other = self._state[half - 1]
-                runtime.enqueue(kernel, tiles * shape.group, shape.group, dataset, *state, tiles, output.buffer, base, half * tiles * shape.tile, other[1], other[3], int(waiting))
-                waiting = bool(level.requests)
-                if profile is not None: profile[0] += runtime.finish("")
-            if shape.halves == 1 and waiting:
-                runtime.enqueue(self._gather, (32 * tiles << shape.slices_log2) // shape.runs, 256, dataset, state[1], state[3], tiles)
-                if profile is not None: profile[1] += runtime.finish("")
+        state, other_waits = self._reserve(self._plan.state_bytes(2 * tiles)), False
+        for level, kernel in zip(self._plan.schedule.levels, self._kernels):
+            for half in (0, 1):
+                arguments = self._dataset, state, tiles, half, other_waits, output.buffer, base
+                runtime.enqueue(kernel, tiles * shape.group, shape.group, *arguments)
+                other_waits = bool(level.requests)
         return runtime.finish(f"hashing {self.program.seed!r}")
 
+    def differences(self, other: Miner, base: int, count: int) -> int:
+        """How many hashes of one whole batch differ from another miner's. They are compared on the device."""
+        output = self._device.output
+        output.reserve(count, poison=True)
+        self.launch(base, count)
+        own = output.take()
+        return sum(output.differences(size, own, offset) for offset, size, _ in other.launches(base, count))
 
-def _slices_log2(device: "GpuDevice", dataset: Dataset) -> int:
-    return 6
+    def _reserve(self, size: int) -> Buffer:
+        """State lives for one launch only, so a device's sorting miners share a buffer where they can."""
+        if self._state.size < size:
+            self._state = max(self._device.scratch, key=lambda buffer: buffer.size, default=self._state)
+        if self._state.size < size:
+            self._state = Buffer(None, 0)
+            self._device.require("the sorted strategy's batch", size)
+            self._state = self._device.runtime.allocate(size)
+            self._device.scratch.add(self._state)
+        return self._state

@@ -29,7 +29,7 @@ class GpuOutput:
 
     def reserve(self, count: int, *, poison: bool = False) -> None:
         if 8 * (count + _PADDING) > self.buffer.size:
-            self.buffer = self._runtime.allocate(0)  # free the old one first
+            self.take()  # free the old one first
             self.buffer, poison = self._runtime.allocate(8 * (count + _PADDING)), True
         if poison:
             self._runtime.fill(self.buffer, POISON, 8 * count)
@@ -48,6 +48,16 @@ class GpuOutput:
         found = int(self._runtime.download(counter, np.uint32, 0, 1)[0])
         places, low, high = self._runtime.download(hits, np.uint32, 0, 3 * min(found, limit)).reshape(-1, 3).T
         return found, places.astype(np.int64), high.astype(np.uint64) << 32 | low
+
+    def take(self) -> Buffer:
+        """Hand over the buffer with the last launch's hashes. The next launch gets a new one."""
+        taken, self.buffer = self.buffer, self._runtime.allocate(0)
+        return taken
+
+    def differences(self, count: int, others: Buffer, offset: int) -> int:
+        total = self._runtime.upload(np.zeros(1, np.uint32))
+        self._run("igneum_differences", count, count, others, offset, total)
+        return int(self._runtime.download(total, np.uint32, 0, 1)[0])
 
     def _run(self, name: str, threads: int, *arguments: Buffer | int) -> None:
         self._runtime.enqueue(self._tool(name), threads, self._group, self.buffer, *arguments)
