@@ -1,1 +1,42 @@
+"""Igneum Lab: a research workbench for the Igneum proof of work. `docs/library.md` describes these names."""
 
+from importlib import import_module
+from typing import Any
+
+from .core.install import VERSION
+
+__version__ = VERSION
+
+# Imported on first use, so that a verifier or a child process does not pay for pandas and SciPy.
+_PUBLIC = {
+    "core.dataset": ["Dataset"],
+    "core.fnv": ["fingerprint"],
+    "core.generator": ["generate"],
+    "core.program": ["Instruction", "Program"],
+    "core.reference": ["Reference"],
+    "codegen.emit": ["kernel_source"],
+    "codegen.pack_reader": ["load_pack"],
+    "backends.cpu.verifier": ["Verifier"],
+    "backends.discovery": ["devices", "open_device"],
+    "backends.protocol": ["DeviceError", "Shortcut"],
+    "checks.bisect": ["bisect"],
+    "checks.packs": ["check_pack", "export_pack"],
+    "checks.suite": ["check_dataset", "check_determinism", "check_edge", "check_fuzz", "check_memory", "check_stats"],
+    "runs.runner": ["Run"],
+    "runs.tables": ["export_csv", "load_results"],
+    "experiments.explain": ["explain"],
+    "experiments.measuring": ["measure"],
+    "experiments.profiles": ["census", "profile"],
+}
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

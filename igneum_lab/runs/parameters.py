@@ -1,0 +1,174 @@
+"""Notebook parameters, read as people type them and as papermill hands them over."""
+
+import ast
+import datetime
+import difflib
+import os
+import re
+import reprlib
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal, InvalidOperation
+from itertools import islice
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter, ValidationError
+
+from ..backends.discovery import parse_name
+from ..core import arguments
+from ..core.dataset import DEFAULT_DAY, SIZE_RANGES, Dataset
+from ..core.install import RESULTS
+from ..core.program import DEFAULT_SEED
+from .runner import Run
+
+MAX_VALUES = 128
+
+
+def _decimal(value: Any, unit: str) -> Decimal | None:
+    """A number however it was spelt: 25, 25.0, "25%", "1,000,000", "1_000", "1e6" or "2^20"."""
+    if isinstance(value, bool | np.bool_) or not isinstance(value, str | int | float | np.number):
+        return None
+    text = str(value).strip().removesuffix(unit).strip()
+    if power := re.fullmatch(r"(\d{1,3})\s*(?:\^|\*\*)\s*(\d{1,3})", text):
+        return Decimal(int(power[1]) ** int(power[2]))
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):
+        text = text.replace(",", "")
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        return None
+    return number if number.is_finite() else None
+
+
+def whole(low: int, high: int, noun: str = "a whole number", unit: str = "") -> BeforeValidator:
+    def read(value: Any) -> int:
+        number = _decimal(value, unit)
+        if number is None or not low <= number <= high or number % 1:
+            raise ValueError(f"must be {noun} from {low:,} to {high:,}, not {reprlib.repr(value)}")
+        return int(number)
+
+    return BeforeValidator(read)
+
+
+def real(low: float, high: float, unit: str = "") -> BeforeValidator:
+    def read(value: Any) -> float:
+        number = _decimal(value, unit)
+        if number is None or not low <= float(number) <= high:
+            raise ValueError(f"must be a number from {low:g} to {high:g}, not {reprlib.repr(value)}")
+        return float(number)
+
+    return BeforeValidator(read)
+
+
+def several(item: BeforeValidator) -> BeforeValidator:
+    """One value or many: a list, a range, an array, or text such as `0,25,50` and `[0, 25, 50]`."""
+    read_one: Callable[..., Any] = item.func
+
+    def read(value: Any) -> tuple[Any, ...]:
+        if isinstance(value, np.ndarray):
+            value = value.tolist()
+        if isinstance(value, str):
+            value = re.findall(r"[^\s,;]+(?:\s+%)?", re.sub(r"^\s*[\[(](.*)[\])]\s*$", r"\1", value))
+        listed = isinstance(value, Iterable) and not isinstance(value, Mapping)
+        values = list(islice(value, MAX_VALUES + 1)) if listed else [value]
+        if not 1 <= len(values) <= MAX_VALUES:
+            raise ValueError(f"takes from 1 to {MAX_VALUES} values")
+        return tuple(sorted({read_one(each) for each in values}))
+
+    return BeforeValidator(read)
+
+
+def _flag(value: Any) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(str(value).strip())
+    except ValidationError:
+        raise ValueError(f"must be true or false, not {reprlib.repr(value)}") from None
+
+
+def _text(value: Any, info: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError(
+            f"must be text, but arrived as {reprlib.repr(value)}, which may not be what was typed. "
+            f"Pass it with -r {info.field_name} VALUE, or put it in quotes in YAML or Python"
+        )
+    return arguments.text("it", os.fspath(value))
+
+
+def _day(value: Any, info: Any) -> str:
+    return value.isoformat() if type(value) is datetime.date else warn_of_odd_day(_text(value, info))
+
+
+def warn_of_odd_day(day: str) -> str:
+    if not re.fullmatch(r"[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])", day):
+        message = f"day {day!r} is not YYYY-MM-DD. It is used as typed, so it keys a different dataset from that date's"
+        warnings.warn(message, stacklevel=2)
+    return day
+
+
+def _device(value: Any, info: Any) -> str:
+    backend, index = parse_name(_text(value, info))
+    return backend if index is None else f"{backend}:{index}"
+
+
+_PERCENT = whole(0, 100, "a whole percent", "%")
+Percent = Annotated[int, _PERCENT]
+Percents = Annotated[tuple[int, ...], several(_PERCENT)]
+Flag = Annotated[bool, BeforeValidator(_flag)]
+Text = Annotated[str, BeforeValidator(_text)]
+OptionalText = Annotated[str, BeforeValidator(lambda value, info: "" if value is None else _text(value, info))]
+Seconds = Annotated[float, real(0, 600, "s")]
+
+
+class SharedParameters(BaseModel):
+    """What every measuring notebook takes. Each experiment adds its own."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+    experiment: ClassVar[str]
+
+    seed: Text = DEFAULT_SEED
+    day: Annotated[str, BeforeValidator(_day)] = DEFAULT_DAY
+    dataset_log2: Annotated[int, whole(*SIZE_RANGES["log2_words"])] = 28
+    closed_form: Flag = False
+    device: Annotated[str, BeforeValidator(_device)] = "auto"
+    run_name: OptionalText = ""
+    results_dir: Text = RESULTS
+    scheduler: OptionalText = ""
+
+    @classmethod
+    def read(cls, namespace: Mapping[str, Any]) -> Self:
+        """The parameters among a notebook's globals. A misspelt one that papermill injected is an error."""
+        problems = []
+        for name in _injected(namespace):
+            if name not in cls.model_fields:
+                close = difflib.get_close_matches(name.lower(), cls.model_fields, 1)
+                hint = f"did you mean {close[0]}?" if close else f"it takes {', '.join(cls.model_fields)}"
+                problems.append(f"{name} is not a parameter of this notebook; {hint}")
+        try:
+            parameters = cls(**{name: namespace[name] for name in cls.model_fields if name in namespace})
+        except ValidationError as error:
+            for found in error.errors():
+                cause = found["msg"].removeprefix("Value error, ")
+                name = "".join(map(str, found["loc"][:1]))
+                problems.append(cause if cause.startswith(name) else f"{name}: {cause}")
+        if problems:
+            raise ValueError("\n".join(problems))
+        return parameters
+
+    @property
+    def dataset(self) -> Dataset:
+        return Dataset(self.day, self.dataset_log2, self.closed_form)
+
+    def start(self) -> Run:
+        """Start or resume the run."""
+        pd.set_option("display.html.use_mathjax", False)  # a seed with dollar signs is not a formula
+        where = {name: getattr(self, name) for name in ("device", "run_name", "results_dir", "scheduler")}
+        return Run(self.experiment, parameters=self.model_dump(exclude=set(where)), **where)
+
+
+def _injected(namespace: Mapping[str, Any]) -> list[str]:
+    """The names that papermill's cell assigned, found in IPython's history of cells."""
+    cells = [cell for cell in namespace.get("In", ()) if cell.startswith("# Parameters\n")]
+    nodes = ast.walk(ast.parse(cells[-1])) if cells else ()
+    return [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
