@@ -1,0 +1,59 @@
+"""Real bounds and race checks: Oclgrind on the OpenCL text, compute-sanitizer on a CUDA device."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..backends.device import SELF_TEST, Device
+from ..backends.protocol import DeviceError, Shortcut
+from ..core.dataset import Dataset
+from ..core.program import ProgramBatch
+from .sandbox import Sandbox
+
+
+def sanitize(device: str, patch: Callable[[str], str] = str) -> list[dict[str, Any]]:
+    """A row for each tool that suits the device. `passed` is None where the tool is not installed."""
+    if device.startswith("cuda"):
+        commands = [["compute-sanitizer", "--tool", tool, "--log-file"] for tool in ("memcheck", "racecheck")]
+    else:  # Oclgrind is a device of its own, so it serves cpu and any OpenCL device alike
+        device, commands = "opencl:0", [["oclgrind", "--data-races", "--uniform-writes", "--max-errors", "20", "--log"]]
+    rows = []
+    for command in commands:
+        passed, detail = _under(command, device, patch) if shutil.which(command[0]) else (None, "not run: not installed")
+        name = " ".join(command[:3:2]) if device.startswith("cuda") else command[0]
+        rows.append({"check": "sanitizer", "case": name, "passed": passed, "blame": "device" * (passed is False), "detail": detail})
+    return rows
+
+
+def _under(command: list[str], device: str, patch: Callable[[str], str]) -> tuple[bool | None, str]:
+    with tempfile.TemporaryDirectory() as folder:
+        log, ran = Path(folder, "log"), None
+        log.touch()
+        with Sandbox(device, patch=patch, wrapper=[*command, str(log)]) as sandbox, suppress(DeviceError):
+            ran = sandbox.call(_every_kernel)
+        report = log.read_text(errors="replace")
+    if "Device not supported" in report or (ran and command[0] == "oclgrind" and "Oclgrind" not in ran):
+        return None, "not run: the tool cannot attach to this device"
+    # Oclgrind exits with 0 whatever it finds, so the log is the verdict.
+    findings = re.sub(r"^=+ (COMPUTE-SANITIZER|ERROR SUMMARY: 0 .*|RACECHECK SUMMARY: 0 .*)$", "", report, flags=re.M).strip()
+    return (False, findings[:800] or "the kernels crashed") if findings or not ran else (True, f"no findings in {ran}")
+
+
+def _every_kernel(device: Device) -> str:
+    dataset = Dataset(log2_words=8, cache_log2_words=10, item_rounds=2)
+    miner = device.compile(SELF_TEST, dataset, group=64)
+    miner.hashes(0xFFFFFFE0, 128)
+    miner.output.tally(128)
+    miner.output.below(128, 2**63, 8)
+    device.trace(SELF_TEST, dataset)
+    device.hash_range(SELF_TEST, dataset, 0, 32, shortcut=Shortcut(stored=0.5, keep_every=2))
+    device.survey(ProgramBatch.of([SELF_TEST]), dataset, np.zeros(1, np.uint32), 32, addresses=True)
+    if device.backend == "cuda":
+        device.hash_range(SELF_TEST, dataset, 0, 2**15, strategy="sorted")
+    return f"the build, hash, tally, search, trace, shortcut and census kernels{', and the sorting miner,' * (device.backend == 'cuda')} on {device.model}"
