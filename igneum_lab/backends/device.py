@@ -53,7 +53,9 @@ class Device(ABC):
 
     # ---- Hashing
 
-    def hash_range(self, program: Program, dataset: Dataset, base: int = 0, count: int = 8192, **options: Any) -> Hashes:
+    def hash_range(
+        self, program: Program, dataset: Dataset, base: int = 0, count: int = 8192, **options: Any
+    ) -> Hashes:
         """The hashes of `count` nonces from `base`. Nonces wrap at 2^32."""
         _check_range(base, count, 2**28)
         return self.compile(program, dataset, **options).hashes(base, count)
@@ -65,9 +67,16 @@ class Device(ABC):
         return self._hash_warps(program, dataset, bases)
 
     def search(
-        self, program: Program, dataset: Dataset, target: int, base: int = 0, count: int = 2**20,
-        *, max_hits: int = 4096, **options: Any,
-    ) -> Hits:  # fmt: skip
+        self,
+        program: Program,
+        dataset: Dataset,
+        target: int,
+        base: int = 0,
+        count: int = 2**20,
+        *,
+        max_hits: int = 4096,
+        **options: Any,
+    ) -> Hits:
         """The nonces whose hash is below `target`. Only hits leave the device, and the CPU rechecks them."""
         target = arguments.whole("target", target, 0, 2**64 - 1)
         max_hits = arguments.whole("max_hits", max_hits, 1, MAX_HITS)

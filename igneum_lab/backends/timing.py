@@ -48,9 +48,12 @@ class Timing:
 
 
 def time_alternately(
-    contenders: Mapping[Name, Work], seconds: float, *, samples: int | None = None,
+    contenders: Mapping[Name, Work],
+    seconds: float,
+    *,
+    samples: int | None = None,
     batches: Mapping[Name, int] | None = None,
-) -> dict[Name, Timing]:  # fmt: skip
+) -> dict[Name, Timing]:
     """Time each contender for about `seconds`, in rounds that take them in a random order.
 
     A pilot fixes each batch (unless `batches` does) and the number of rounds before any sample is kept.
@@ -94,7 +97,7 @@ def compare(values: np.ndarray, baseline: np.ndarray) -> dict[str, Any]:
     mean = logs.mean() if len(logs) else np.nan
     margin = stdtrit(len(logs) - 1, 0.975) * logs.std(ddof=1) / np.sqrt(len(logs)) if len(logs) > 1 else np.nan
     low, ratio, high = np.exp([mean - margin, mean, mean + margin]).tolist()
-    effects = {"flat": 1 - FLAT <= low and high <= 1 + FLAT, "higher": low > 1 + FLAT, "lower": high < 1 - FLAT}
+    effects = {"flat": low >= 1 - FLAT and high <= 1 + FLAT, "higher": low > 1 + FLAT, "lower": high < 1 - FLAT}
     effect = next((name for name, holds in effects.items() if holds), "inconclusive")
     return {"ratio": ratio, "ratio_low": low, "ratio_high": high, "effect": effect}
 

@@ -52,9 +52,14 @@ class Report:
 
 
 def bisect(
-    program: Program, dataset: Dataset, device: Target = "auto", base: int = 0, *, shrink: bool = True,
+    program: Program,
+    dataset: Dataset,
+    device: Target = "auto",
+    base: int = 0,
+    *,
+    shrink: bool = True,
     save_to: str | os.PathLike[str] | None = None,
-) -> Report:  # fmt: skip
+) -> Report:
     """Compare the warp at `base` with the reference, step by step. `save_to` names a new folder for a reproducer."""
     arguments.instance("program", program, Program)
     arguments.instance("dataset", dataset, Dataset)
@@ -63,7 +68,9 @@ def bisect(
         require_vacant(Path(save_to))
     with sandboxed(device) as sandbox:
         symptom = _symptom(sandbox, program, dataset, base)
-        verdict = f"is wrong at base {base}: {symptom}" if symptom else f"equals the reference in the warp at base {base}."
+        verdict = (
+            f"is wrong at base {base}: {symptom}" if symptom else f"equals the reference in the warp at base {base}."
+        )
         report = Report(sandbox.name, bool(symptom), [f"{sandbox.name} {verdict}"])
         if not symptom:
             return report
@@ -90,7 +97,11 @@ def _symptom(sandbox: Sandbox, program: Program, dataset: Dataset, base: int) ->
 def _compare_hashes(device: Device, program: Program, dataset: Dataset, base: int) -> str:
     got, wanted = device.hash_range(program, dataset, base, LANES), device.judge(dataset).hash_warps(program, [base])[0]
     lanes = np.flatnonzero(got != wanted).tolist()
-    return f"{len(lanes)} of 32 lanes differ; lane {lanes[0]} is {hex64(got[lanes[0]])}, not {hex64(wanted[lanes[0]])}." if lanes else ""
+    return (
+        f"{len(lanes)} of 32 lanes differ; lane {lanes[0]} is {hex64(got[lanes[0]])}, not {hex64(wanted[lanes[0]])}."
+        if lanes
+        else ""
+    )
 
 
 def _locate(report: Report, sandbox: Sandbox, program: Program, dataset: Dataset, base: int) -> None:
@@ -102,7 +113,9 @@ def _locate(report: Report, sandbox: Sandbox, program: Program, dataset: Dataset
     wanted = Reference(dataset).trace(program, base)
     if np.array_equal(got, wanted):
         report.hidden_by_tracing = True
-        report.lines.append("The trace equals the reference: tracing hides the fault, or it is in the final fold and store.")
+        report.lines.append(
+            "The trace equals the reference: tracing hides the fault, or it is in the final fold and store."
+        )
         return
     step, report.register, report.lane = (int(n) for n in np.unravel_index((got != wanted).argmax(), got.shape))
     report.got, report.expected = (int(trace[step, report.register, report.lane]) for trace in (got, wanted))
@@ -112,9 +125,13 @@ def _locate(report: Report, sandbox: Sandbox, program: Program, dataset: Dataset
         return
     report.iteration, report.instruction = divmod(step - 1, len(program.instructions))
     i = program.instructions[report.instruction]
-    report.lines.append(f"First difference: iteration {report.iteration}, instruction {report.instruction} ({' '.join(str(i).split())}), {values}")
+    report.lines.append(
+        f"First difference: iteration {report.iteration}, instruction {report.instruction} ({' '.join(str(i).split())}), {values}"
+    )
     if OPS[i.op].loads:
-        report.lines.append("That instruction reads the dataset, so a wrong word would show here too: run check_dataset.")
+        report.lines.append(
+            "That instruction reads the dataset, so a wrong word would show here too: run check_dataset."
+        )
 
 
 def _shrink(program: Program, still_fails: Callable[[Program], bool]) -> Program:
@@ -125,8 +142,12 @@ def _shrink(program: Program, still_fails: Callable[[Program], bool]) -> Program
     while size and trials < MAX_SHRINK_TRIALS:
         before, start, size = program, 0, -(-size // 2)
         while start < len(program.instructions) and trials < MAX_SHRINK_TRIALS:
-            trial = replace(program, instructions=[*program.instructions[:start], *program.instructions[start + size :]])
-            program, start, trials = (trial, start, trials + 1) if still_fails(trial) else (program, start + size, trials + 1)
+            trial = replace(
+                program, instructions=[*program.instructions[:start], *program.instructions[start + size :]]
+            )
+            program, start, trials = (
+                (trial, start, trials + 1) if still_fails(trial) else (program, start + size, trials + 1)
+            )
         if size == 1 and program is before:
             break
     return program
@@ -137,8 +158,15 @@ def _reproducer(device: Device, program: Program, dataset: Dataset, base: int) -
     hashes, reads = reference.reads(program, [base])
     indices = np.unique(reads)
     case: dict[str, Any] = {"device": device.model, "driver": device.driver, "seed": program.seed, "base": base}
-    case |= {"iterations": program.iterations, "instructions": [vars(i) for i in program.instructions], "mask": dataset.mask}
-    case |= {"expected": [*map(hex64, hashes[0])], "words": dict(zip(indices.tolist(), reference.words(indices).tolist()))}
+    case |= {
+        "iterations": program.iterations,
+        "instructions": [vars(i) for i in program.instructions],
+        "mask": dataset.mask,
+    }
+    case |= {
+        "expected": [*map(hex64, hashes[0])],
+        "words": dict(zip(indices.tolist(), reference.words(indices).tolist())),
+    }
     files = {"case.json": json.dumps(case, indent=1) + "\n"}
     if isinstance(device, GpuDevice):
         write = partial(emit.hash_source, device.backend, program, dataset)

@@ -69,7 +69,11 @@ def _edge(ops: str | tuple[str, ...], *trials: dict[str, int], hide: bool = True
                     code += [Instruction("add", register, register, imm=value, imm2=value)]
                 operands += [(len(code), register, value) for register, value in fixed.items()]
                 code += [Instruction(op, _D, _A, _B, **{k: v for k, v in trial.items() if k not in ("d", "a", "b")})]
-                code += [Instruction("rotl", _SUM, rot=5), Instruction("add", _SUM, _D), Instruction("mad", _NOISE, _SUM, 6)]
+                code += [
+                    Instruction("rotl", _SUM, rot=5),
+                    Instruction("add", _SUM, _D),
+                    Instruction("mad", _NOISE, _SUM, 6),
+                ]
     return Edge(Program(code, "edge"), tuple(operands))
 
 
@@ -86,4 +90,6 @@ def _check(device: Device, edge: Edge, dataset: Dataset) -> str:
             if (trace[index :: len(program.instructions), register] != value).any():
                 raise MismatchError(f"the case is broken: r{register} is not always {value:#x} at instruction {index}")
     expect_warps(device, device.compile(program, dataset), BASES)
-    return f"{len(BASES)} warps equal" + (f"; {len(edge.operands)} operands seen in every iteration" if edge.operands else "")
+    return f"{len(BASES)} warps equal" + (
+        f"; {len(edge.operands)} operands seen in every iteration" if edge.operands else ""
+    )

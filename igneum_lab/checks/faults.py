@@ -37,7 +37,9 @@ FAULTS = {
     **{f"wrong {op}": Fault(rf"= (.*);(  // \d+ {op})$", r"= (\1) ^ (u32)(lane == 5u);\2", op) for op in OPS},
     "select arms swapped": Fault(r"\? (0x\w+) : (0x\w+)", r"? \2 : \1", "add"),
     "missing mask": Fault(r"DATASET\((r\d) & mask\)", r"DATASET(\1)"),
-    "missing barrier": Fault(r"(slots\[LOCAL_ID\] = x;\n) +BARRIER\(\);\n", r"\1", backends=("opencl",), exchange="local"),
+    "missing barrier": Fault(
+        r"(slots\[LOCAL_ID\] = x;\n) +BARRIER\(\);\n", r"\1", backends=("opencl",), exchange="local"
+    ),
     "missing barrier in the tally": Fault(r"(129u.* counts\[i\] = 0u;\n) +BARRIER\(\);\n", r"\1"),
     "wrong shuffle width": Fault(r"^(#define LANE_XOR.*, )m\)$", r"\1(m) & 15u)"),
     "unwritten lane": Fault(r"out\[THREAD\] = fold", r"if (lane != 17u) \g<0>"),

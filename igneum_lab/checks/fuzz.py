@@ -28,7 +28,11 @@ def prototype_stream(master: str, count: int, **levers: Any) -> Iterator[Draw]:
 def lever_stream(master: str, count: int) -> Iterator[Draw]:
     stream = SplitMix64.from_text(f"fuzz-levers/{master}")
     for index in range(count):
-        seed, load_weight, wide_frac = f"{master}/levers/{index}/{stream.draw():016x}", stream.below(101), stream.below(101)
+        seed, load_weight, wide_frac = (
+            f"{master}/levers/{index}/{stream.draw():016x}",
+            stream.below(101),
+            stream.below(101),
+        )
         length = {"instruction_count": 1 + stream.below(96), "iterations": 1 + stream.below(10)}
         program = generate(seed, load_weight, wide_frac, weights=None, **length)
         yield program, 5 + stream.below(24), stream.words(4).tolist()

@@ -26,9 +26,16 @@ def cache_case(dataset: Dataset) -> list[Case]:
     return [] if dataset.closed_form else [Case("dataset", "whole cache", _cache, (dataset,))]
 
 
+def sample_case(dataset: Dataset, count: int, check: str = "dataset") -> Case:
+    return Case(check, f"{count:,} words", _sampled_words, (dataset, count))
+
+
 def dataset_cases(dataset: Dataset) -> list[Case]:
-    samples = Case("dataset", "4,096 words", sampled_words, (dataset, 4096))
-    return [*cache_case(dataset), samples, Case("dataset", "whole dataset", _whole_dataset, (dataset,))]
+    return [
+        *cache_case(dataset),
+        sample_case(dataset, 4096),
+        Case("dataset", "whole dataset", _whole_dataset, (dataset,)),
+    ]
 
 
 def determinism_cases(program: Program, dataset: Dataset, nonces: int) -> list[Case]:
@@ -36,13 +43,15 @@ def determinism_cases(program: Program, dataset: Dataset, nonces: int) -> list[C
         Case("determinism", "same source twice", _same_source, (program, dataset)),
         Case("determinism", "five runs, three compiles", _same_hashes, (program, dataset, nonces)),
         Case("determinism", "two dataset builds", _same_dataset, (dataset,)),
-        Case("determinism", "4,096 words", sampled_words, (dataset, 4096)),
+        sample_case(dataset, 4096, "determinism"),
     ]
 
 
 def memcheck_cases(program: Program, dataset: Dataset, nonces: int) -> Iterator[Case]:
     for log2_words in (20, 24, 28):
-        yield Case("memcheck", f"masks at 2^{log2_words} words", _masked, (program, replace(dataset, log2_words=log2_words)))
+        yield Case(
+            "memcheck", f"masks at 2^{log2_words} words", _masked, (program, replace(dataset, log2_words=log2_words))
+        )
     small = replace(dataset, log2_words=min(20, dataset.log2_words))
     yield Case("memcheck", "ranges that wrap", _wrapping, (program, small, nonces))
     yield Case("memcheck", "indices that the mask cut", _cut_indices, (program, small))
@@ -51,7 +60,9 @@ def memcheck_cases(program: Program, dataset: Dataset, nonces: int) -> Iterator[
 def _expect_words(what: str, got: Words, wanted: Words, indices: np.ndarray | range) -> None:
     if len(wrong := np.flatnonzero(got != wanted)):
         at = wrong[0]
-        raise MismatchError(f"{what} word {indices[at]} is {hex32(got[at])} on the device and {hex32(wanted[at])} on the CPU")
+        raise MismatchError(
+            f"{what} word {indices[at]} is {hex32(got[at])} on the device and {hex32(wanted[at])} on the CPU"
+        )
 
 
 def _pieces(words: int) -> Iterator[range]:
@@ -82,7 +93,7 @@ def expect_dataset(stored: Memory, dataset: Dataset) -> None:
         _expect_words("dataset", stored.read(piece.start, len(piece)), wanted, piece)
 
 
-def sampled_words(device: Device, dataset: Dataset, count: int) -> str:
+def _sampled_words(device: Device, dataset: Dataset, count: int) -> str:
     indices = SplitMix64.from_text(f"samples/{dataset.day}").words(count) & dataset.mask
     indices[:4] = 0, 1, dataset.mask - 1, dataset.mask
     stored = device.stored(dataset)
@@ -103,7 +114,10 @@ def _same_hashes(device: Device, program: Program, dataset: Dataset, nonces: int
     miner = device.compile(program, dataset)
     first = miner.hashes(0, nonces)  # every launch of `hashes` starts from a buffer of 0xAA bytes
     runs = {f"run {run}": miner for run in range(2, 6)}
-    runs |= {"a second compile": device.compile(program, dataset), "a cold compile": device.compile(program, dataset, cold=True)}
+    runs |= {
+        "a second compile": device.compile(program, dataset),
+        "a cold compile": device.compile(program, dataset, cold=True),
+    }
     for name, other in runs.items():
         if len(wrong := np.flatnonzero(other.hashes(0, nonces) != first)):
             raise MismatchError(f"{name} differs from run 1 in {len(wrong):,} hashes, first at nonce {wrong[0]}")

@@ -26,7 +26,7 @@ from . import memory
 from .cases import Case, MismatchError, expect_warps
 from .folders import require_vacant, write_folder
 from .sandbox import Target, sandboxed
-from .suite import table
+from .suite import table, usable_exchanges
 
 FRESH_BASES, FRESH_WARPS = 16, 64
 
@@ -57,7 +57,7 @@ def check_pack(folder: str | os.PathLike[str], device: Target = "auto", *, bench
         if backend != "cpu":
             read_text(folder / KERNEL_FILES[backend])
             cases.append(Case("pack", f"{KERNEL_FILES[backend]}: dataset", _builds, (folder,)))
-            for path in sandbox.call(_usable_exchanges, pack.program) or [None]:
+            for path in usable_exchanges(sandbox) or [None]:
                 name = f"{KERNEL_FILES[backend]}: hashes" + (f", {path} exchange" if path else "")
                 cases.append(Case("pack", name, _hashes, (folder, path)))
             cases += [Case("pack", "bench", _bench, (folder,))] * bench
@@ -87,7 +87,9 @@ def _vectors(program: Program, dataset: Dataset, bases: list[int], indices: list
     if dataset.closed_form:
         return Vectors(warps, head, last, samples)
     cache = shared_cache(dataset).array[: dataset.cache_words]
-    return Vectors(warps, head, last, samples, cache[:LINE_WORDS].tolist(), cache[-LINE_WORDS:].tolist(), fingerprint(cache))
+    return Vectors(
+        warps, head, last, samples, cache[:LINE_WORDS].tolist(), cache[-LINE_WORDS:].tolist(), fingerprint(cache)
+    )
 
 
 def _matched_pack(device: Device, program: Program, dataset: Dataset) -> Pack:
@@ -103,23 +105,19 @@ def _matched_pack(device: Device, program: Program, dataset: Dataset) -> Pack:
 def _recomputed(device: Device, pack: Pack) -> str:
     stated = pack.vectors
     computed = _vectors(pack.program, pack.dataset, [*stated.warps], [index for index, _ in stated.samples])
-    fields = ("warps", "dataset_head", "dataset_last", "dataset_samples", "cache_head", "cache_last_line", "cache_fnv1a64")
+    fields = (
+        "warps",
+        "dataset_head",
+        "dataset_last",
+        "dataset_samples",
+        "cache_head",
+        "cache_last_line",
+        "cache_fnv1a64",
+    )
     if wrong := [name for name, x, y in zip(fields, asdict(stated).values(), asdict(computed).values()) if x != y]:
         raise MismatchError(f"vectors.json: {', '.join(wrong)} differ from what program.json gives on the CPU")
     count = LANES * len(stated.warps)
     return f"{count} of {count} vectors and {len(stated.samples)} dataset samples recomputed on the CPU"
-
-
-def _usable_exchanges(device: GpuDevice, program: Program) -> list[str]:
-    """The paths on which the stock kernel may run here."""
-    usable = []
-    for path in device.exchanges:
-        try:
-            device.compile(program, Dataset(log2_words=5, closed_form=True), exchange=path)
-            usable.append(path)
-        except DeviceError:
-            continue
-    return usable
 
 
 @lru_cache(maxsize=1)
@@ -148,7 +146,9 @@ def _hashes(device: GpuDevice, folder: Path, exchange: str | None) -> str:
     got = np.concatenate([miner.hashes(start, FRESH_WARPS * LANES) for start in starts]).reshape(-1, LANES)
     bases = [(start + warp * LANES) & WORD_MAX for start in starts for warp in range(FRESH_WARPS)]
     if (wrong := (got != miner.judge().hash_warps(pack.program, bases)).any(axis=1)).any():
-        raise MismatchError(f"{summary}, but {wrong.sum()} fresh warps are wrong, the first at base {bases[wrong.argmax()]}")
+        raise MismatchError(
+            f"{summary}, but {wrong.sum()} fresh warps are wrong, the first at base {bases[wrong.argmax()]}"
+        )
     return f"{summary}, and {len(bases):,} warps from fresh random bases"
 
 

@@ -24,7 +24,9 @@ def bit_z(ones: np.ndarray, total: int) -> np.ndarray:
 def window_z(hashes: Hashes) -> np.ndarray:
     """The χ² of each 16-bit window, in standard deviations from its mean."""
     expected = len(hashes) / WINDOW_VALUES
-    counts = np.stack([np.bincount(window, minlength=WINDOW_VALUES) for window in hashes.view(np.uint16).reshape(-1, 4).T])
+    counts = np.stack(
+        [np.bincount(window, minlength=WINDOW_VALUES) for window in hashes.view(np.uint16).reshape(-1, 4).T]
+    )
     return (((counts - expected) ** 2).sum(axis=1) / expected - (WINDOW_VALUES - 1)) / np.sqrt(2 * (WINDOW_VALUES - 1))
 
 
@@ -48,7 +50,9 @@ def avalanche(hash_warps: Callable[[Words], Hashes], seed: str, size: str) -> np
     return bits_of(before ^ after)
 
 
-def checked_sample(device: Device, program: Program, dataset: Dataset, nonces: int) -> tuple[Hashes, Callable[[Words], Hashes]]:
+def checked_sample(
+    device: Device, program: Program, dataset: Dataset, nonces: int
+) -> tuple[Hashes, Callable[[Words], Hashes]]:
     """The first hashes, and a function that hashes scattered warps. Both have warps checked on the CPU."""
     miner = device.compile(program, dataset)
     hashes = miner.hashes(0, nonces)

@@ -30,12 +30,20 @@ class Sandbox:
     """
 
     def __init__(
-        self, device: str, *, patch: Callable[[str], str] = str, exchange: str | None = None, deadline: float = DEADLINE,
-        wrapper: Sequence[str] = (), environment: Mapping[str, str] | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        device: str,
+        *,
+        patch: Callable[[str], str] = str,
+        exchange: str | None = None,
+        deadline: float = DEADLINE,
+        wrapper: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         self.name, self.patch, self.exchange, self.deadline = device, patch, exchange, deadline
         self._command = [*wrapper, sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
-        self._environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))} | dict(environment or {})
+        self._environment = (
+            os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))} | dict(environment or {})
+        )
         self._child: subprocess.Popen[bytes] | None = None
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -43,7 +51,9 @@ class Sandbox:
         if self._child is None:
             self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the child
             pipe = subprocess.PIPE
-            self._child = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=self._log, env=self._environment)
+            self._child = subprocess.Popen(
+                self._command, stdin=pipe, stdout=pipe, stderr=self._log, env=self._environment
+            )
             self._exchange(self.name, _START_SECONDS)
         return self._exchange((self.patch, self.exchange, function, arguments), self.deadline)
 
@@ -86,6 +96,8 @@ class Sandbox:
             _kill(child)
             with suppress(OSError), child:
                 self._log.close()
+
+    __del__ = close
 
     def __enter__(self) -> Self:
         return self

@@ -22,12 +22,23 @@ def sanitize(device: str, patch: Callable[[str], str] = str) -> list[dict[str, A
     if device.startswith("cuda"):
         commands = [["compute-sanitizer", "--tool", tool, "--log-file"] for tool in ("memcheck", "racecheck")]
     else:  # Oclgrind is a device of its own, so it serves cpu and any OpenCL device alike
-        device, commands = "opencl:0", [["oclgrind", "--data-races", "--uniform-writes", "--max-errors", "20", "--log"]]
+        unoptimised = ["--build-options", "-O0"]  # it does not know the intrinsic that a rotation is optimised into
+        device, commands = "opencl:0", [["oclgrind", *unoptimised, "--data-races", "--uniform-writes", "--log"]]
     rows = []
     for command in commands:
-        passed, detail = _under(command, device, patch) if shutil.which(command[0]) else (None, "not run: not installed")
+        passed, detail = (
+            _under(command, device, patch) if shutil.which(command[0]) else (None, "not run: not installed")
+        )
         name = " ".join(command[:3:2]) if device.startswith("cuda") else command[0]
-        rows.append({"check": "sanitizer", "case": name, "passed": passed, "blame": "device" * (passed is False), "detail": detail})
+        rows.append(
+            {
+                "check": "sanitizer",
+                "case": name,
+                "passed": passed,
+                "blame": "device" * (passed is False),
+                "detail": detail,
+            }
+        )
     return rows
 
 
@@ -41,7 +52,9 @@ def _under(command: list[str], device: str, patch: Callable[[str], str]) -> tupl
     if "Device not supported" in report or (ran and command[0] == "oclgrind" and "Oclgrind" not in ran):
         return None, "not run: the tool cannot attach to this device"
     # Oclgrind exits with 0 whatever it finds, so the log is the verdict.
-    findings = re.sub(r"^=+ (COMPUTE-SANITIZER|ERROR SUMMARY: 0 .*|RACECHECK SUMMARY: 0 .*)$", "", report, flags=re.M).strip()
+    findings = re.sub(
+        r"^=+ (COMPUTE-SANITIZER|ERROR SUMMARY: 0 .*|RACECHECK SUMMARY: 0 .*)$", "", report, flags=re.M
+    ).strip()
     return (False, findings[:800] or "the kernels crashed") if findings or not ran else (True, f"no findings in {ran}")
 
 
@@ -54,6 +67,8 @@ def _every_kernel(device: Device) -> str:
     device.trace(SELF_TEST, dataset)
     device.hash_range(SELF_TEST, dataset, 0, 32, shortcut=Shortcut(stored=0.5, keep_every=2))
     device.survey(ProgramBatch.of([SELF_TEST]), dataset, np.zeros(1, np.uint32), 32, addresses=True)
+    sorting = ""
     if device.backend == "cuda":
+        sorting = ", and the sorting miner,"
         device.hash_range(SELF_TEST, dataset, 0, 2**15, strategy="sorted")
-    return f"the build, hash, tally, search, trace, shortcut and census kernels{', and the sorting miner,' * (device.backend == 'cuda')} on {device.model}"
+    return f"the build, hash, tally, search, trace, shortcut and census kernels{sorting} on {device.model}"

@@ -4,10 +4,13 @@ A table has a row for each case: `check`, `case`, `passed`, `blame` ("device" or
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import chain
 
 import pandas as pd
 
+from ..backends.device import SELF_TEST, Device
+from ..backends.protocol import EXCHANGES, DeviceError
 from ..core import arguments
 from ..core.dataset import Dataset
 from ..core.generator import generate
@@ -26,19 +29,44 @@ def table(device: Target, cases: Iterable[Case]) -> pd.DataFrame:
         return pd.DataFrame(verdicts(sandbox, cases), columns=["check", "case", "passed", "blame", "detail"])
 
 
+def usable_exchanges(device: Target) -> list[str]:
+    """The OpenCL exchange paths that a host may use here: local memory, and shuffles where sub-groups have 32 lanes."""
+    with sandboxed(device) as sandbox:
+        return sandbox.call(_usable_exchanges) if sandbox.name.startswith("opencl") else []
+
+
+def _usable_exchanges(device: Device) -> list[str]:
+    usable = ["local"]
+    for path in set(device.exchanges) - {"local"}:
+        with suppress(DeviceError):
+            device.compile(SELF_TEST, Dataset(log2_words=5, closed_form=True), exchange=path)
+            usable.append(path)
+    return sorted(usable, key=EXCHANGES.index)
+
+
 def check_dataset(device: Target = "auto", dataset: Dataset = _DEFAULT) -> pd.DataFrame:
     """Compare the device's whole cache and whole dataset with the CPU's."""
     return table(device, memory.dataset_cases(dataset))
 
 
 def check_fuzz(
-    device: Target = "auto", dataset: Dataset = _DEFAULT, count: int = 200, *, lever_count: int | None = None,
-    fuzz_seed: str = fuzz.DEFAULT_FUZZ_SEED, load_weight: int = 25, wide_frac: int = 0,
-) -> pd.DataFrame:  # fmt: skip
+    device: Target = "auto",
+    dataset: Dataset = _DEFAULT,
+    count: int = 200,
+    *,
+    lever_count: int | None = None,
+    fuzz_seed: str = fuzz.DEFAULT_FUZZ_SEED,
+    load_weight: int = 25,
+    wide_frac: int = 0,
+) -> pd.DataFrame:
     """`count` programs of the prototype's stream, then `lever_count` (a tenth as many) with random levers."""
     count = arguments.whole("count", count, 0, fuzz.MAX_CASES)
-    lever_count = arguments.whole("lever_count", -(-count // 10) if lever_count is None else lever_count, 0, fuzz.MAX_CASES)
-    plain = fuzz.prototype_stream(arguments.text("fuzz_seed", fuzz_seed), count, load_weight=load_weight, wide_frac=wide_frac)
+    lever_count = arguments.whole(
+        "lever_count", -(-count // 10) if lever_count is None else lever_count, 0, fuzz.MAX_CASES
+    )
+    plain = fuzz.prototype_stream(
+        arguments.text("fuzz_seed", fuzz_seed), count, load_weight=load_weight, wide_frac=wide_frac
+    )
     return table(device, fuzz.cases(chain(plain, fuzz.lever_stream(fuzz_seed, lever_count)), dataset))
 
 
@@ -48,9 +76,14 @@ def check_edge(device: Target = "auto", dataset: Dataset = _DEFAULT) -> pd.DataF
 
 
 def check_stats(
-    device: Target = "auto", dataset: Dataset = _DEFAULT, seed: str = DEFAULT_SEED, *, nonces: int = NONCES,
-    load_weight: int = 25, wide_frac: int = 0,
-) -> pd.DataFrame:  # fmt: skip
+    device: Target = "auto",
+    dataset: Dataset = _DEFAULT,
+    seed: str = DEFAULT_SEED,
+    *,
+    nonces: int = NONCES,
+    load_weight: int = 25,
+    wide_frac: int = 0,
+) -> pd.DataFrame:
     """The prototype's statistics, for the seed and two more. A failure here usually blames the program."""
     programs = [generate(seed + suffix, load_weight, wide_frac) for suffix in ("", "/stats1", "/stats2")]
     return table(device, randomness.cases(programs, dataset, _nonces(nonces)))

@@ -36,7 +36,9 @@ def source(dialect: str, *templates: str, group: int = LANES, exchange: int = 0,
 
 def hash_source(dialect: str, program: Program, dataset: Dataset, *, merged: bool = False, **values: Any) -> str:
     """The hash kernel. `merged` emits the dataflow graph, in which repeated and cancelled loads are gone."""
-    return source(dialect, "hash.j2", program=program, dataset=dataset, graph=unrolled(program) if merged else None, **values)
+    return source(
+        dialect, "hash.j2", program=program, dataset=dataset, graph=unrolled(program) if merged else None, **values
+    )
 
 
 def unrolled(program: Program) -> "Dataflow":

@@ -13,7 +13,13 @@ from .emit import render
 FORMAT = "igneum-program-pack-2"
 VECTOR_BASES = (0, 4096, 1_000_000)
 
-_DIALECTS = {"program.h": "cuda", "vectors.h": "cuda", "kernel.cu": "cuda", "kernel.cl": "opencl", "program.metal": "metal"}
+_DIALECTS = {
+    "program.h": "cuda",
+    "vectors.h": "cuda",
+    "kernel.cu": "cuda",
+    "kernel.cl": "opencl",
+    "program.metal": "metal",
+}
 _MEMORY_HARD_DIALECTS = {"memhard.h": "cuda", "memhard.metal": "metal"}
 
 

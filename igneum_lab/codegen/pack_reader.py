@@ -55,7 +55,9 @@ class _Field:
         elif isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
             value = int(value)
         if type(value) is not int or not low <= value <= high:
-            raise self.error(f"must be a whole number or 0x… text from {low} to {high:,}, not {reprlib.repr(self.value)}")
+            raise self.error(
+                f"must be a whole number or 0x… text from {low} to {high:,}, not {reprlib.repr(self.value)}"
+            )
         return value
 
     def numbers(self, count: int, high: int = WORD_MAX) -> list[int]:
@@ -188,7 +190,9 @@ def _check_source(path: Path, implied: str) -> None:
     conditionals = [len(re.findall(rf"^[ \t]*#[ \t]*{word}", text, re.M)) for word in ("if", "endif")]
     if not text.strip() or conditionals[0] != conditionals[1]:
         raise PackError(f"{path}: is cut short: it is empty, or an #if has no #endif")
-    for name in re.findall(r"(?:void|cudaError_t|KERNEL|MH_FUNCTION \w+) ((?:igneum_|mh_(?:cache_s|item|word))\w*)\(", implied):
+    for name in re.findall(
+        r"(?:void|cudaError_t|KERNEL|MH_FUNCTION \w+) ((?:igneum_|mh_(?:cache_s|item|word))\w*)\(", implied
+    ):
         if name not in text:
             raise PackError(f"{path}: {name} is missing")
 
@@ -199,6 +203,9 @@ def _constants(header: str) -> dict[str, list[int]]:
     definitions += re.findall(r"(IGNEUM_\w+)\s*(?:\[[^]]*\]\s*)*=([^;]*);", header)
     constants = {}
     for name, value in definitions:
-        literals = [re.fullmatch(r"(0x[0-9a-f]+|[1-9]\d{0,19}|0)[ul]*", item) for item in re.findall(r"[^\s{},()]+", value.lower())]
+        literals = [
+            re.fullmatch(r"(0x[0-9a-f]+|[1-9]\d{0,19}|0)[ul]*", item)
+            for item in re.findall(r"[^\s{},()]+", value.lower())
+        ]
         constants[name] = [int(match[1], 0) for match in literals if match] if all(literals) else []
     return constants

@@ -32,12 +32,12 @@ class Reference:
 
     def hash_warps(self, program: Program, bases: Iterable[int]) -> Hashes:
         """The hashes of the warp at each base, shape (bases, 32)."""
-        *_, registers = self._steps(program, bases, self._read)
+        *_, registers = self.steps(program, bases)
         return output(registers)
 
     def trace(self, program: Program, base: int) -> Words:
         """Every lane's registers after init and after each instruction, shape (1 + steps, 8, 32)."""
-        return np.stack([r[:, 0].copy() for r in self._steps(program, [base], self._read)])
+        return np.stack([r[:, 0].copy() for r in self.steps(program, [base])])
 
     def reads(self, program: Program, bases: Iterable[int]) -> tuple[Hashes, Words]:
         """The hashes, and the index that each load read, shape (loads, bases, 32)."""
@@ -47,14 +47,16 @@ class Reference:
             indices.append(index)
             return self._read(index)
 
-        *_, registers = self._steps(program, bases, read)
+        *_, registers = self.steps(program, bases, read)
         return output(registers), np.array(indices, np.uint32).reshape(-1, *registers.shape[1:])
 
     def words(self, indices: Iterable[int]) -> Words:
         """The dataset's words at `indices`."""
         return self._read(arguments.words("indices", indices, self.dataset.mask))
 
-    def _steps(self, program: Program, bases: Iterable[int], read: Callable[[Words], Words]) -> Iterator[Words]:
+    def steps(
+        self, program: Program, bases: Iterable[int], read: Callable[[Words], Words] | None = None
+    ) -> Iterator[Words]:
         """The registers, changed in place, after init and after each instruction."""
         arguments.instance("program", program, Program)
         r = initial_registers(program, arguments.words("bases", bases))
@@ -62,7 +64,7 @@ class Reference:
         for _ in range(program.iterations):
             sel = r[0].copy()
             for i in program.instructions:
-                value = op_value(i, r[i.dst], r[i.src], r[i.src2], sel, self.dataset.mask, read)
+                value = op_value(i, r[i.dst], r[i.src], r[i.src2], sel, self.dataset.mask, read or self._read)
                 r[i.dst] = r[i.dst] ^ value if OPS[i.op].xors else value
                 yield r
 

@@ -27,12 +27,14 @@ MAX_VALUES = 128
 
 
 def _decimal(value: Any, unit: str) -> Decimal | None:
-    """A number however it was spelt: 25, 25.0, "25%", "1,000,000", "1_000", "1e6" or "2^20"."""
+    """A number however it was spelt: 25, 25.0, "25%", "1,000,000", "1_000", "1e6", "0x40" or "2^20"."""
     if isinstance(value, bool | np.bool_) or not isinstance(value, str | int | float | np.number):
         return None
     text = str(value).strip().removesuffix(unit).strip()
     if power := re.fullmatch(r"(\d{1,3})\s*(?:\^|\*\*)\s*(\d{1,3})", text):
         return Decimal(int(power[1]) ** int(power[2]))
+    if re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}", text):
+        return Decimal(int(text, 16))
     if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):
         text = text.replace(",", "")
     try:
@@ -62,7 +64,7 @@ def real(low: float, high: float, unit: str = "") -> BeforeValidator:
     return BeforeValidator(read)
 
 
-def several(item: BeforeValidator) -> BeforeValidator:
+def several(item: BeforeValidator, fewest: int = 1) -> BeforeValidator:
     """One value or many: a list, a range, an array, or text such as `0,25,50` and `[0, 25, 50]`."""
     read_one: Callable[..., Any] = item.func
 
@@ -73,11 +75,35 @@ def several(item: BeforeValidator) -> BeforeValidator:
             value = re.findall(r"[^\s,;]+(?:\s+%)?", re.sub(r"^\s*[\[(](.*)[\])]\s*$", r"\1", value))
         listed = isinstance(value, Iterable) and not isinstance(value, Mapping)
         values = list(islice(value, MAX_VALUES + 1)) if listed else [value]
-        if not 1 <= len(values) <= MAX_VALUES:
-            raise ValueError(f"takes from 1 to {MAX_VALUES} values")
+        if not fewest <= len(values) <= MAX_VALUES:
+            raise ValueError(f"takes from {fewest} to {MAX_VALUES} values")
         return tuple(sorted({read_one(each) for each in values}))
 
     return BeforeValidator(read)
+
+
+def choice(*choices: str) -> BeforeValidator:
+    def read(value: Any) -> str:
+        if (name := str(value).strip().lower()) not in choices:
+            raise ValueError(f"must be one of {', '.join(choices)}, not {reprlib.repr(value)}")
+        return name
+
+    return BeforeValidator(read)
+
+
+def counts_by_name(value: Any) -> dict[str, int]:
+    """Percentages by name: a mapping, or text such as `load=30, add=70`."""
+    pairs: list[Any] = list(value.items()) if isinstance(value, Mapping) else []
+    if value is not None and not isinstance(value, Mapping):
+        pair = r"""["']?(\w+)["']?\s*[=:]\s*([^\s,;}]+)"""
+        pairs = re.findall(pair, str(value))
+        if re.sub(pair, "", str(value)).strip(" \t\r\n,;{}"):
+            raise ValueError(f"must look like 'load=30, add=70', not {reprlib.repr(value)}")
+    read_percent: Callable[..., int] = _PERCENT.func
+    counts = {str(name).lower(): read_percent(count) for name, count in pairs}
+    if len(counts) < len(pairs):
+        raise ValueError("gives a name twice")
+    return counts
 
 
 def _flag(value: Any) -> bool:

@@ -37,9 +37,15 @@ class Run:
     """A named, stored run. Giving the `run_name` of an earlier one resumes it; without one, a run is fresh."""
 
     def __init__(
-        self, experiment: str, *, device: str = "auto", run_name: str = "", results_dir: str | os.PathLike[str] = RESULTS,
-        scheduler: str = "", parameters: Mapping[str, Any] | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        experiment: str,
+        *,
+        device: str = "auto",
+        run_name: str = "",
+        results_dir: str | os.PathLike[str] = RESULTS,
+        scheduler: str = "",
+        parameters: Mapping[str, Any] | None = None,
+    ) -> None:
         now = datetime.datetime.now(datetime.UTC)
         self.name = arguments.text("run_name", run_name or f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
         stem = f"{store.file_name(arguments.text('experiment', experiment))}.{store.file_name(self.name)}"
@@ -49,7 +55,12 @@ class Run:
         self._device, self._scheduler = device, "" if scheduler.strip() == "in-process" else scheduler.strip()
         self._workers: workers.InProcess | workers.OnDask | None = None
 
-        header: dict[str, Any] = {"record": "run", "format": store.FORMAT, "experiment": experiment, "run_name": self.name}
+        header: dict[str, Any] = {
+            "record": "run",
+            "format": store.FORMAT,
+            "experiment": experiment,
+            "run_name": self.name,
+        }
         header |= {"run_id": "run-" + secrets.token_hex(8), "started": now.isoformat(timespec="milliseconds")}
         try:
             self.machine: dict[str, str] = self.ask(workers.machine)
@@ -94,7 +105,17 @@ class Run:
         """As `sweep`, for tables too large to hold: yield each point's rows as they come."""
         return (frame for _, frame in self._parts(function, points, table))
 
-    def _parts(self, function: Callable[..., Any], points: Points, table: str | None) -> Iterator[tuple[int, pd.DataFrame]]:
+    def record(self, table: str, rows: Any) -> pd.DataFrame:
+        """Store rows that were worked out from other tables, unless the run has them already."""
+        with store.Writer.open(self.path) as writer:
+            if table not in writer.stored.plans:
+                writer.add({"record": "plan", "table": table, "points": 1, "digest": ""})
+            point = writer.stored.points.get((table, 0)) or writer.add_point(table, 0, {}, rows, {})
+            return labelled(writer.stored, point, status=False)
+
+    def _parts(
+        self, function: Callable[..., Any], points: Points, table: str | None
+    ) -> Iterator[tuple[int, pd.DataFrame]]:
         table, listed = table or function.__name__, [dict(point) for point in islice(points, MAX_POINTS + 1)]
         if len(listed) > MAX_POINTS:
             raise ValueError(f"a sweep has a limit of {MAX_POINTS:,} points")
@@ -109,7 +130,9 @@ class Run:
             done = [index for name, index in stored.points if name == table]
             for index in done:
                 yield index, labelled(stored, stored.points[table, index], status=False)
-            tasks = [(index, function, point) for index, point in enumerate(listed) if (table, index) not in stored.points]
+            tasks = [
+                (index, function, point) for index, point in enumerate(listed) if (table, index) not in stored.points
+            ]
             if not tasks:
                 return
             with tqdm(desc=table, total=len(listed), initial=len(done), unit="point") as progress:
@@ -135,7 +158,9 @@ class Run:
 
     def _open(self) -> workers.InProcess | workers.OnDask:
         if self._workers is None:
-            self._workers = workers.OnDask(self._device, self._scheduler) if self._scheduler else workers.InProcess(self._device)
+            self._workers = (
+                workers.OnDask(self._device, self._scheduler) if self._scheduler else workers.InProcess(self._device)
+            )
         return self._workers
 
     def _close(self) -> None:
@@ -165,7 +190,9 @@ def _columns(point: Mapping[str, Any]) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     for name, value in point.items():
         if isinstance(value, Program):
-            levers = dict(value.levers or {"instruction_count": len(value.instructions), "iterations": value.iterations})
+            levers = dict(
+                value.levers or {"instruction_count": len(value.instructions), "iterations": value.iterations}
+            )
             if weights := levers.pop("weights", None):
                 levers |= {"weights": json.dumps(weights), "load_weight": weights.get("load", 0)}
             columns |= {"seed": value.seed, **levers, "digest": value.digest}

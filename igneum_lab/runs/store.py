@@ -102,7 +102,9 @@ def _take(stored: Stored, record: Any) -> None:
         stored.plans[record["table"]] = record
     elif kind == "point":
         rows = record.get("rows")
-        if not isinstance(record.get("part"), str) and not (isinstance(rows, list) and all(isinstance(r, dict) for r in rows)):
+        if not isinstance(record.get("part"), str) and not (
+            isinstance(rows, list) and all(isinstance(r, dict) for r in rows)
+        ):
             raise StoreError("the point record needs 'rows', a list of objects, or 'part'")
         stored.points.setdefault((record["table"], record["index"]), record)
     stored.ended = kind == "end"
@@ -130,8 +132,16 @@ class Writer:
         finally:
             lock.release()
 
-    def add_point(self, table: str, index: int, columns: Mapping[str, Any], result: Any, worker: Mapping[str, str]) -> dict[str, Any]:
-        record: dict[str, Any] = {"record": "point", "table": table, "index": index, "columns": columns, "worker": worker}
+    def add_point(
+        self, table: str, index: int, columns: Mapping[str, Any], result: Any, worker: Mapping[str, str]
+    ) -> dict[str, Any]:
+        record: dict[str, Any] = {
+            "record": "point",
+            "table": table,
+            "index": index,
+            "columns": columns,
+            "worker": worker,
+        }
         if isinstance(result, pd.DataFrame) and len(result) >= PARQUET_FROM_ROWS:
             record["part"] = f"{file_name(table)}-{index:06}.parquet"
             record["has_verdicts"] = "verified" in result
@@ -151,7 +161,9 @@ class Writer:
         clean = plain(record)
         line = json.dumps(clean, separators=(",", ":")).encode() + b"\n"
         if len(line) >= MAX_LINE_BYTES:
-            raise StoreError(f"a point's rows take {len(line):,} bytes; the limit is {MAX_LINE_BYTES:,}. Return a DataFrame")
+            raise StoreError(
+                f"a point's rows take {len(line):,} bytes; the limit is {MAX_LINE_BYTES:,}. Return a DataFrame"
+            )
         with self._keeping(), self.stored.path.open("a+b") as file:
             file.truncate(self.stored.whole_bytes)
             file.seek(max(0, self.stored.whole_bytes - 1))

@@ -35,7 +35,10 @@ def load_results(
             runs[stored.header["run_id"]] = max(other, stored, key=lambda run: (len(run.points), run.ended))
     ordered = sorted(runs.values(), key=lambda run: run.header["started"])
     found = joined(
-        labelled(run, point) for run in ordered for (name, _), point in sorted(run.points.items()) if table in (None, name)
+        labelled(run, point)
+        for run in ordered
+        for (name, _), point in sorted(run.points.items())
+        if table in (None, name)
     )
     return found if len(found) else pd.DataFrame(columns=["table", "run_name", "run_id", "complete"])
 
@@ -46,7 +49,9 @@ def labelled(run: store.Stored, point: dict[str, Any], *, status: bool = True) -
     labels = {**header["machine"], **point.get("worker", {}), "table": point["table"]}
     labels |= {name: header[name] for name in ("run_name", "run_id", "started")}
     labels |= {"complete": run.complete} if status else {}
-    return pd.concat([frame, pd.DataFrame({k: v for k, v in labels.items() if k not in frame}, index=frame.index)], axis=1)
+    return pd.concat(
+        [frame, pd.DataFrame({k: v for k, v in labels.items() if k not in frame}, index=frame.index)], axis=1
+    )
 
 
 def joined(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:

@@ -85,7 +85,9 @@ class InProcess:
 class OnDask:
     def __init__(self, device: str, scheduler: str) -> None:
         if scheduler != "local" and not re.fullmatch(r"(\w+://)?\S+:\d+", scheduler):
-            raise ValueError(f"scheduler must be empty, 'local', or an address such as tcp://host:8786, not {scheduler!r}")
+            raise ValueError(
+                f"scheduler must be empty, 'local', or an address such as tcp://host:8786, not {scheduler!r}"
+            )
         try:
             import distributed
         except ImportError:
@@ -97,9 +99,13 @@ class OnDask:
             gpus = sum(found["is_gpu"] for found in listing(backend)) if index is None else 0
             self.device = f"{backend}:{{worker}}" if gpus else device  # a local cluster names its workers 0, 1, ...
             self._cluster = distributed.LocalCluster(
-                n_workers=gpus or 1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, memory_limit=0,
+                n_workers=gpus or 1,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=None,
+                memory_limit=0,
                 scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-            )  # fmt: skip
+            )
         self._client = distributed.Client(self._cluster or scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
         self._client.wait_for_workers(1, timeout=CONNECT_SECONDS)
 

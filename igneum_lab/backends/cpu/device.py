@@ -57,7 +57,7 @@ class CpuDevice(Device):
         return source.survey(batch, bases, nonces, loads)
 
     def _fill_cache(self, dataset: Dataset, keep_every: int) -> Memory:
-        whole = engine.fill_cache(dataset)
+        whole = engine.shared_cache(dataset)
         if keep_every == 1:
             return whole
         thin = HostMemory(whole.words // keep_every)
@@ -107,7 +107,9 @@ class _Output:
 class _Miner(Miner):
     capacity = 2**22
 
-    def __init__(self, device: CpuDevice, program: Program, dataset: Dataset, source: Engine, threads: int | None) -> None:
+    def __init__(
+        self, device: CpuDevice, program: Program, dataset: Dataset, source: Engine, threads: int | None
+    ) -> None:
         super().__init__(program, dataset, device._output, partial(device.judge, dataset))
         self._output, self._engine, self._threads = device._output, source, threads or engine.core_count()
         self.details["threads"] = self._threads

@@ -51,9 +51,16 @@ BLOCK = 8  # indices that are compared with all earlier ones in one pass
 
 
 def run(
-    f: Function, c: Pointer, stored: Pointer, cache: Pointer, job: Pointer, bases: Pointer, warps: Value,
-    out: Pointer, trace: Pointer,
-) -> None:  # fmt: skip
+    f: Function,
+    c: Pointer,
+    stored: Pointer,
+    cache: Pointer,
+    job: Pointer,
+    bases: Pointer,
+    warps: Value,
+    out: Pointer,
+    trace: Pointer,
+) -> None:
     """Hash the warp at each base. `trace` takes one warp's registers after init and each instruction."""
     for warp in f.range(warps, TILE // LANES):
         lanes = _least((warps - warp) * LANES, TILE)
@@ -61,9 +68,17 @@ def run(
 
 
 def _run_tile(
-    f: Function, c: Pointer, stored: Pointer, cache: Pointer, job: Pointer, bases: Pointer, lanes: Value,
-    out: Pointer, trace: Pointer, log: Pointer,
-) -> None:  # fmt: skip
+    f: Function,
+    c: Pointer,
+    stored: Pointer,
+    cache: Pointer,
+    job: Pointer,
+    bases: Pointer,
+    lanes: Value,
+    out: Pointer,
+    trace: Pointer,
+    log: Pointer,
+) -> None:
     r, sel, index, term = f.local(REGISTERS * TILE), f.local(TILE), f.local(TILE), f.local(TILE)
     # The words that each register last loaded, and a bit for each register that has not changed since.
     loaded, unchanged = f.local(REGISTERS * TILE), f.local(1)
@@ -139,9 +154,17 @@ def _run_tile(
 
 
 def survey(
-    f: Function, c: Pointer, stored: Pointer, cache: Pointer, job: Pointer, base: Value, nonces: Value,
-    log: Pointer, row: Pointer, bins: Pointer,
-) -> None:  # fmt: skip
+    f: Function,
+    c: Pointer,
+    stored: Pointer,
+    cache: Pointer,
+    job: Pointer,
+    base: Value,
+    nonces: Value,
+    log: Pointer,
+    row: Pointer,
+    bins: Pointer,
+) -> None:
     """One program's counts, as `core.survey` defines them. Without a log, it counts only bits."""
     bases, out, ones = f.local(TILE // LANES), f.local(2 * TILE), f.local(32 * WIDTH)
     for bit in f.range(32):

@@ -71,7 +71,9 @@ class CudaRuntime(Runtime):
         with self.step(f"loading {name}"):
             function = module.get_function(name)
             if shared:
-                cuda.driver.funcSetAttribute(function.ptr, cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
+                cuda.driver.funcSetAttribute(
+                    function.ptr, cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared
+                )
             return function, shared
 
     def describe(self, kernel: Any, group: int) -> dict[str, Any]:
@@ -118,7 +120,9 @@ class CudaRuntime(Runtime):
         cuda.runtime.memcpy(buffer.handle.ptr, array.ctypes.data, array.nbytes, cuda.runtime.memcpyHostToDevice)
 
     def _read(self, buffer: Buffer, array: np.ndarray, offset: int) -> None:
-        cuda.runtime.memcpy(array.ctypes.data, buffer.handle.ptr + offset, array.nbytes, cuda.runtime.memcpyDeviceToHost)
+        cuda.runtime.memcpy(
+            array.ctypes.data, buffer.handle.ptr + offset, array.nbytes, cuda.runtime.memcpyDeviceToHost
+        )
 
 
 _NOT_READY = 600  # cudaErrorNotReady. Any other answer ends the wait, and synchronize() reports an error.

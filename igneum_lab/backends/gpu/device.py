@@ -90,7 +90,9 @@ class GpuDevice(Device):
 
         buffers, values = self._reading(dataset, options)
         start = time.perf_counter()
-        write = partial(emit.hash_source, self.runtime.dialect, program, dataset, merged=options.strategy == "merged", **values)
+        write = partial(
+            emit.hash_source, self.runtime.dialect, program, dataset, merged=options.strategy == "merged", **values
+        )
         if values.get("pooled"):
             options = replace(options, group=options.group or self.group)
         miner = DirectMiner(self, program, dataset, *self.shaped_kernel(write, options), buffers)
@@ -119,7 +121,9 @@ class GpuDevice(Device):
         for first, warps in pace.split(len(bases)):
             padded = self.runtime.upload(np.pad(bases[first : first + warps], (0, LANES)))
             self.output.reserve(warps * LANES, poison=True)
-            self.runtime.enqueue(kernel, warps * LANES, details["group"], stored, self.output.buffer, padded, dataset.mask)
+            self.runtime.enqueue(
+                kernel, warps * LANES, details["group"], stored, self.output.buffer, padded, dataset.mask
+            )
             pace.took(self.runtime.finish("hashing warps"), warps)
             hashes[first : first + warps] = self.output.read(0, warps * LANES).reshape(-1, LANES)
         return hashes
@@ -141,7 +145,13 @@ class GpuDevice(Device):
         kernel = runtime.kernel(self.module(source), "igneum_survey")
         stored = runtime.allocate(0) if dataset.closed_form else self.stored_buffer(dataset)
         rows = GpuMemory(runtime, len(batch) * survey.ROW_WORDS)
-        arguments = (stored, dataset.mask, *dataset.key[:2], runtime.upload(batch.seed_words), runtime.upload(batch.code))
+        arguments = (
+            stored,
+            dataset.mask,
+            *dataset.key[:2],
+            runtime.upload(batch.seed_words),
+            runtime.upload(batch.code),
+        )
         arguments += (batch.code.shape[1], batch.iterations, runtime.upload(bases), nonces)
         pace = Pace(128 if runtime.is_gpu else 8, 2**14)
         for first, programs in pace.split(len(batch)):
@@ -189,7 +199,10 @@ class GpuDevice(Device):
 
     def probes(self, dataset: Dataset, width: int, threads: int | None = None) -> list[Probe]:
         kernels = [self._tool(f"igneum_probe_{depth}") for depth in PROBE_DEPTHS]
-        return [GpuProbe(self.runtime, k, self.group, self.stored(dataset), dataset.mask, width, self.output) for k in kernels]
+        return [
+            GpuProbe(self.runtime, k, self.group, self.stored(dataset), dataset.mask, width, self.output)
+            for k in kernels
+        ]
 
     def _self_test(self, options: Options) -> None:
         """Drop any shuffle path that is wrong or does not build. The path of last resort must pass."""
@@ -221,7 +234,13 @@ class DirectMiner(Miner):
     """One kernel, a thread a nonce."""
 
     def __init__(
-        self, device: GpuDevice, program: Program, dataset: Dataset, kernel: Any, details: dict[str, Any], memory: list[Any]
+        self,
+        device: GpuDevice,
+        program: Program,
+        dataset: Dataset,
+        kernel: Any,
+        details: dict[str, Any],
+        memory: list[Any],
     ) -> None:
         super().__init__(program, dataset, device.output, partial(device.judge, dataset))
         self._device, self._kernel, self._memory = device, kernel, memory

@@ -46,7 +46,9 @@ class OpenCLRuntime(Runtime):
         self.driver = f"{device.platform.name} {device.driver_version}, pyopencl {cl.VERSION_TEXT}"
         nvidia = "cl_nv_device_attribute_query" in extensions
         self.pci_address = (
-            f"{device.pci_domain_id_nv:04x}:{device.pci_bus_id_nv:02x}:{device.pci_slot_id_nv:02x}.0" if nvidia else None
+            f"{device.pci_domain_id_nv:04x}:{device.pci_bus_id_nv:02x}:{device.pci_slot_id_nv:02x}.0"
+            if nvidia
+            else None
         )
         self.max_buffer, self.l2_bytes = device.max_mem_alloc_size, device.global_mem_cache_size
         self.max_group, self.max_shared = device.max_work_group_size, device.local_mem_size

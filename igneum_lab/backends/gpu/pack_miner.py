@@ -44,7 +44,10 @@ class PackKernels:
         launches: list[tuple[str, int, tuple[Buffer | int, ...]]] = (
             [("igneum_fill", dataset.words, (stored, dataset.words, *dataset.key[:2]))]
             if dataset.closed_form
-            else [("igneum_cache_fill", dataset.cache_segments, (cache, dataset.cache_segments)), ("igneum_build", items, (stored, cache, items))]
+            else [
+                ("igneum_cache_fill", dataset.cache_segments, (cache, dataset.cache_segments)),
+                ("igneum_build", items, (stored, cache, items)),
+            ]
         )
         for name, threads, arguments in launches:
             runtime.enqueue(runtime.kernel(module, name), threads, LANES, *arguments)
@@ -78,7 +81,9 @@ class _LaunchFunctionMiner(Miner):
 def _call(device: Any, function: Any, *arguments: Buffer | int) -> float:
     function.restype = ctypes.c_char_p
     device.runtime.start_clock()  # this also makes the device current, for the pack's runtime as for ours
-    problem = function(*(ctypes.c_void_p(a.handle.ptr) if isinstance(a, Buffer) else ctypes.c_uint32(a) for a in arguments))
+    problem = function(
+        *(ctypes.c_void_p(a.handle.ptr) if isinstance(a, Buffer) else ctypes.c_uint32(a) for a in arguments)
+    )
     if problem:
         raise DeviceError(f"a launch function of kernel.cu failed: {problem.decode()}")
     return device.runtime.finish("running the pack's kernel.cu")
@@ -86,7 +91,9 @@ def _call(device: Any, function: Any, *arguments: Buffer | int) -> float:
 
 def _through_nvcc(device: Any, folder: Path, dataset: Dataset) -> ctypes.CDLL:
     if not shutil.which("nvcc"):
-        raise FileNotFoundError("checking a pack on CUDA needs nvcc on the PATH. Install the CUDA toolkit, or use an OpenCL device")
+        raise FileNotFoundError(
+            "checking a pack on CUDA needs nvcc on the PATH. Install the CUDA toolkit, or use an OpenCL device"
+        )
     scratch = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
     # nvcc hands its paths to a shell, so it is shown none that a user chose.
@@ -94,7 +101,9 @@ def _through_nvcc(device: Any, folder: Path, dataset: Dataset) -> ctypes.CDLL:
         if path.suffix in (".cu", ".cuh", ".h", ".hpp"):
             (scratch / path.name).write_text(read_text(path), encoding="utf-8")
     (scratch / "igneum_host.cu").write_text(emit.render("pack/host.cu.j2", dataset=dataset), encoding="utf-8")
-    flags = ["-shared", "-O2", "-w", f"-arch={device.runtime.architecture}"] + ["-Xcompiler", "-fPIC"] * (sys.platform != "win32")
+    flags = ["-shared", "-O2", "-w", f"-arch={device.runtime.architecture}"] + ["-Xcompiler", "-fPIC"] * (
+        sys.platform != "win32"
+    )
     command = ["nvcc", *flags, "kernel.cu", "igneum_host.cu", "-o", "pack.dll"]
     result = subprocess.run(command, cwd=scratch, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode:

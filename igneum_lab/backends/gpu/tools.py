@@ -65,7 +65,9 @@ class GpuOutput:
 
 
 class GpuProbe(Probe):
-    def __init__(self, runtime: Runtime, kernel: Any, group: int, memory: Any, mask: int, width: int, output: GpuOutput) -> None:
+    def __init__(
+        self, runtime: Runtime, kernel: Any, group: int, memory: Any, mask: int, width: int, output: GpuOutput
+    ) -> None:
         self._runtime, self._kernel, self._group, self._output = runtime, kernel, group, output
         self._memory, self._mask, self._width = memory, mask, width
 

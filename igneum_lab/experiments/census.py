@@ -1,0 +1,261 @@
+"""A census of many programs: how they spread, the worst of them, their hash rates, and rules that reject them."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from pydantic import BeforeValidator, model_validator
+from scipy import optimize
+
+from ..backends.device import Device
+from ..core import survey
+from ..core.dataset import Dataset
+from ..core.generator import generate, op_weights
+from ..core.primitives import LANES
+from ..core.program import Program
+from ..runs.parameters import Percent, Seconds, SharedParameters, counts_by_name, whole
+from ..runs.runner import Run
+from . import profiles
+from .measuring import Answer, budget, measure, where
+
+MAX_PROGRAMS = 10**9
+WEAKNESSES = {
+    "repeated loads": "repeated_loads > 0",
+    "under 64 distinct words": "distinct_loads < 64",
+    "over 0.1% of reads saturated": "saturated_share > 0.001",
+    "over 1% of reads on hot words": "hot_share > 0.01",
+    "biased output": "biased",
+}
+WORST = {"distinct_loads": True, "saturated_share": False, "hot_share": False, "recheck_z": False}  # smallest first?
+EDGES = {
+    "distinct_loads": np.arange(-0.5, survey.MAX_LOADS + 1),
+    "load_depth": np.arange(-0.5, survey.MAX_LOADS + 1),
+    "saturated_share": np.array([0, *np.logspace(-6, 0, 31)]),
+    "max_bit_z": np.array([0, *np.geomspace(1, 256, 49)]),
+}
+Rule = Callable[[Program], bool]
+
+
+class Parameters(SharedParameters):
+    experiment = "census"
+    programs: Annotated[int, whole(1, MAX_PROGRAMS)] = 4000
+    nonces: Annotated[int, whole(LANES, survey.MAX_NONCES)] = profiles.NONCES
+    load_weight: Percent = 25
+    wide_frac: Percent = 0
+    weights: Annotated[dict[str, int], BeforeValidator(counts_by_name)] = {}  # noqa: RUF012 - pydantic copies it
+    timed_programs: Annotated[int, whole(0, 10_000)] = 200
+    rule_programs: Annotated[int, whole(0, 10**7)] = 2000
+    seconds: Seconds = 0
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> "Parameters":
+        op_weights(self.load_weight, self.weights or None)
+        if self.nonces % LANES:
+            raise ValueError(f"nonces must be a multiple of {LANES}, not {self.nonces}")
+        return self
+
+    @property
+    def levers(self) -> dict[str, Any]:
+        return {"load_weight": self.load_weight, "wide_frac": self.wide_frac, "weights": self.weights or None}
+
+    def parts(self, prefix: str, programs: int) -> list[dict[str, Any]]:
+        """Points that cover the seeds `<prefix>/0` onwards."""
+        size = int(np.clip(programs // 8, 512, profiles.PIECE))
+        shared = {"prefix": prefix, "dataset": self.dataset, "nonces": self.nonces, "levers": self.levers}
+        return [{"numbers": range(first, min(first + size, programs)), **shared} for first in range(0, programs, size)]
+
+
+@dataclass
+class Summary:
+    """A census in constant memory."""
+
+    programs: int
+    totals: pd.Series  # programs with each weakness, and all their loads and repeated loads
+    histograms: dict[str, np.ndarray]
+    worst: pd.DataFrame
+
+    @classmethod
+    def of(cls, parts: Iterable[pd.DataFrame]) -> "Summary":
+        summary = cls(
+            0, pd.Series(0, [*WEAKNESSES, "loads_per_hash", "repeated_loads", "rechecked"]), {}, pd.DataFrame()
+        )
+        for part in parts:
+            summary.programs += len(part)
+            found = {name: part.eval(test).sum() for name, test in WEAKNESSES.items()} | {
+                "rechecked": part["recheck_z"].count()
+            }
+            summary.totals += pd.Series(found | part[["loads_per_hash", "repeated_loads"]].sum().to_dict())
+            for name, edges in EDGES.items():
+                summary.histograms[name] = summary.histograms.get(name, 0) + np.histogram(part[name], edges)[0]
+            pool = pd.concat([summary.worst, part])
+            picks = [
+                (pool.nsmallest if least else pool.nlargest)(20, name, keep="all")
+                .sort_values([name, "seed"], ascending=[least, True])
+                .head(20)
+                for name, least in WORST.items()
+            ]
+            summary.worst = pd.concat(picks).drop_duplicates("seed").reset_index(drop=True)
+        return summary
+
+    def worst_by(self, column: str, count: int = 5) -> pd.DataFrame:
+        shown = ["seed", "loads_per_hash", *WORST, "max_bit_z", "recheck_bit", "recheck_ones"]
+        return self.worst.sort_values([column, "seed"], ascending=[WORST[column], True]).head(count)[shown]
+
+    def quantile(self, q: float) -> int:
+        """Of the distinct words that a hash reads."""
+        return int(np.searchsorted(self.histograms["distinct_loads"].cumsum(), max(1, q * self.programs)))
+
+    def to_row(self) -> dict[str, Any]:
+        histograms = {name: np.trim_zeros(counts, "b") for name, counts in self.histograms.items()}
+        return {
+            "programs": self.programs,
+            "totals": self.totals.to_dict(),
+            "histograms": histograms,
+            "worst": self.worst.to_dict("records"),
+        }
+
+    @classmethod
+    def from_row(cls, row: Any) -> "Summary":
+        histograms = {
+            name: np.pad(counts, (0, len(EDGES[name]) - 1 - len(counts))) for name, counts in row["histograms"].items()
+        }
+        return cls(
+            int(row["programs"]),
+            pd.Series(row["totals"]),
+            histograms,
+            pd.DataFrame(row["worst"]).astype({"recheck_z": float}),
+        )
+
+    def _repr_html_(self) -> str:
+        counts = self.totals[list(WEAKNESSES)]
+        return pd.DataFrame({"programs": counts, "share": (counts / self.programs).map("{:.3%}".format)}).to_html()
+
+
+def summary(run: Run, p: Parameters) -> Summary:
+    """Take the census of `<seed>/0` onwards. Every row is stored; only the summary stays in memory."""
+    found = Summary.of(run.stream(_part, p.parts(p.seed, p.programs), "programs"))
+    labels = [name for name in found.worst if name in ("table", "run_name", "run_id", "started", *run.machine)]
+    found.worst = found.worst.drop(columns=labels)
+    return Summary.from_row(run.record("summary", found.to_row()).iloc[0])
+
+
+def _part(
+    device: Device, prefix: str, numbers: range, dataset: Dataset, nonces: int, levers: dict[str, Any]
+) -> pd.DataFrame:
+    return profiles.census([f"{prefix}/{n}" for n in numbers], dataset, device, nonces=nonces, **levers)
+
+
+def predicted_rates(run: Run, p: Parameters) -> pd.DataFrame:
+    """Measured and predicted rates of `timed_programs` seeds, after a fit to half as many others."""
+    roles = ["fit", "test", "test"] * (p.timed_programs // 2) + ["fit", "test"] * (
+        p.timed_programs % 2
+    )  # mixed, against drift
+    shared = {"dataset": p.dataset, "seconds": p.seconds}
+    points = [
+        {"role": role, "program": generate(f"{p.seed}/timed/{n}", **p.levers), **shared} for n, role in enumerate(roles)
+    ]
+    table = run.sweep(_timed, points, "rates")
+    return with_predictions(table) if len(table) else table
+
+
+def _timed(device: Device, role: str, program: Program, dataset: Dataset, seconds: float) -> dict[str, Any]:
+    return profiles.profile(program) | measure(
+        device, program, dataset, budget(device, seconds, 0.5 if device.is_gpu else 0.15)
+    )
+
+
+def with_predictions(table: pd.DataFrame) -> pd.DataFrame:
+    """Fit the time of a hash to the rows whose role is "fit", with no negative cost, and predict every row."""
+    fit = table[(table["role"] == "fit") & table["verified"]]
+    weights, _ = optimize.nnls(_costs(fit) * fit[["mhash_s"]].to_numpy(), np.ones(len(fit)))
+    predicted = 1 / (_costs(table) @ weights)
+    return table.assign(predicted_mhash_s=predicted, error=predicted / table["mhash_s"] - 1)
+
+
+def _costs(figures: pd.DataFrame) -> np.ndarray:
+    """What a hash may spend time on: a fixed part, reads that miss the caches, wide reads, cancelled reads, repeats."""
+    cold = (figures["needed_loads"] - figures["needed_wide_loads"]) * (1 - figures["hot_share"])
+    cancelled = figures["loads_per_hash"] - figures["repeated_loads"] - figures["needed_loads"]
+    return np.column_stack(
+        [np.ones(len(figures)), cold, figures["needed_wide_loads"], cancelled, figures["repeated_loads"]]
+    )
+
+
+def best_of(rates: pd.DataFrame) -> pd.DataFrame:
+    """What picking the best of N seeds gains over taking one, from the measured rates."""
+    ordered = np.sort(rates["mhash_s"].dropna())
+    choices = [n for n in (1, 2, 4, 8, 16, 32, 64) if n <= max(1, len(ordered) // 2)]
+    gains = [ordered @ np.diff(np.linspace(0, 1, len(ordered) + 1) ** n) / ordered.mean() for n in choices]
+    return pd.DataFrame({"seeds": choices, "gain": gains})
+
+
+def trial(run: Run, p: Parameters, rule: Rule) -> pd.DataFrame:
+    """The census of fresh seeds, with whether the rule accepts each and how long it took to say."""
+    points = [part | {"rule": rule} for part in p.parts(f"{p.seed}/fresh", p.rule_programs)]
+    return run.sweep(_trial, points, f"rule {rule.__name__}")
+
+
+def _trial(device: Device, rule: Rule, **part: Any) -> pd.DataFrame:
+    table, accepted, seconds = _part(device, **part), [], []
+    for seed in table["seed"]:
+        program, start = generate(seed, **part["levers"]), time.perf_counter()
+        verdict = rule(program)
+        seconds.append(time.perf_counter() - start)
+        if not isinstance(verdict, bool | np.bool_):
+            raise TypeError(f"a rule must return True or False; {rule.__name__} returned {verdict!r} for {seed!r}")
+        accepted.append(bool(verdict))
+    return table.assign(accepted=accepted, check_ms=1e3 * np.array(seconds))
+
+
+def rule_effect(trial: pd.DataFrame) -> pd.DataFrame:
+    """The spread and weaknesses of all the fresh programs, beside those of the accepted ones."""
+    if trial.empty:
+        return trial
+
+    def describe(rows: pd.DataFrame) -> dict[str, float]:
+        spread = {
+            f"distinct words, {name}": rows["distinct_loads"].quantile(q)
+            for name, q in (("least", 0), ("median", 0.5), ("most", 1))
+        }
+        worst = {f"worst {name}": rows[name].max() for name in ("saturated_share", "hot_share", "recheck_z")}
+        return {
+            "programs": len(rows),
+            **spread,
+            **{name: rows.eval(test).sum() for name, test in WEAKNESSES.items()},
+            **worst,
+        }
+
+    return pd.DataFrame({"all": describe(trial), "accepted": describe(trial[trial["accepted"]])})
+
+
+def answer(summary: Summary, rates: pd.DataFrame, trial: pd.DataFrame) -> Answer:
+    def sentences() -> Iterator[str]:
+        totals, n = summary.totals, summary.programs
+        yield (
+            f"Over {n:,} programs, a hash reads from {summary.quantile(0)} to {summary.quantile(1)} distinct words (median "
+            f"{summary.quantile(0.5)}), and {totals['repeated_loads'] / max(1, totals['loads_per_hash']):.1%} of loads repeat an address."
+        )
+        yield "; ".join(f"{totals[name] / n:.3%} have {name}" for name in WEAKNESSES) + "."
+        yield f"Of the {totals['rechecked']:,} with z over {profiles.SUSPECT_Z}, {totals['biased output']:,} were still biased on fresh nonces."
+        if len(rates):
+            errors, best = abs(rates.query("role == 'test'")["error"]), best_of(rates).iloc[-1]
+            yield (
+                f"On {where(rates)}, the prediction misses by {errors.median():.2%} (median) and at most {errors.max():.1%}, "
+                f"over {errors.count()} programs that were not fitted."
+            )
+            yield (
+                f"Measured rates run from {rates['mhash_s'].min():.4g} to {rates['mhash_s'].max():.4g} Mhash/s. "
+                f"Picking the best of {best['seeds']:.0f} seeds gains {best['gain']:.2f}×."
+            )
+        if len(trial):
+            effect = rule_effect(trial)["accepted"]
+            yield (
+                f"The rule rejects {1 - trial['accepted'].mean():.1%} of {len(trial):,} fresh seeds, at {trial['check_ms'].median():.2g} ms "
+                f"a check. What is left reads {effect['distinct words, least']:.0f} to {effect['distinct words, most']:.0f} distinct words, "
+                f"and {effect['biased output']:.0f} of those programs are biased."
+            )
+
+    return Answer(sentences())

@@ -1,0 +1,115 @@
+"""Is this device right? And would the checks notice if it were not?"""
+
+from functools import lru_cache
+from typing import Annotated, Any
+
+import pandas as pd
+
+from ..backends.device import Device
+from ..checks import faults, suite
+from ..checks.fuzz import DEFAULT_FUZZ_SEED, MAX_CASES
+from ..checks.sandbox import Sandbox
+from ..checks.sanitizers import sanitize
+from ..core.generator import generate
+from ..runs.parameters import Flag, SharedParameters, Text, whole
+from ..runs.runner import Run
+from .measuring import Answer, where
+
+CHECKS = ("dataset", "fuzz", "edge", "stats", "determinism", "memcheck", "sanitizer")
+FAULT_COLUMNS = ("fault", "self-test", *CHECKS, "planted_at", "bisect_names")
+
+
+class Parameters(SharedParameters):
+    experiment = "conformance"
+    fuzz: Annotated[int, whole(1, MAX_CASES)] = 100
+    fuzz_seed: Text = DEFAULT_FUZZ_SEED
+    nonces_log2: Annotated[int, whole(8, 24)] = 20
+    plant_faults: Flag = False
+
+
+def checks(run: Run, p: Parameters) -> pd.DataFrame:
+    """A row for each case of each check."""
+    settings = p.model_dump(include={"seed", "fuzz", "fuzz_seed", "nonces_log2"})
+    return run.sweep(
+        _check, [{"check": check, "dataset": p.dataset, "settings": settings} for check in CHECKS], "checks"
+    )
+
+
+def _check(device: Device, check: str, dataset: Any, settings: dict[str, Any]) -> list[dict[str, Any]]:
+    program, nonces = generate(settings["seed"]), 2 ** settings["nonces_log2"]
+
+    def edge_on_each_path() -> pd.DataFrame:
+        tables = []
+        for path in suite.usable_exchanges(device) or [None]:
+            with Sandbox(device.name, exchange=path) as sandbox:
+                rows = suite.check_edge(sandbox, dataset)
+            tables.append(rows.assign(case=rows["case"] + f", {path} exchange") if path else rows)
+        return pd.concat(tables)
+
+    table = {
+        "dataset": lambda: suite.check_dataset(device, dataset),
+        "fuzz": lambda: suite.check_fuzz(device, dataset, settings["fuzz"], fuzz_seed=settings["fuzz_seed"]),
+        "edge": edge_on_each_path,
+        "stats": lambda: suite.check_stats(device, dataset, settings["seed"], nonces=nonces),
+        "determinism": lambda: suite.check_determinism(device, dataset, program, nonces=nonces),
+        "memcheck": lambda: suite.check_memory(device, dataset, program, nonces=nonces),
+        "sanitizer": lambda: pd.DataFrame(sanitize(device.name)),
+    }[check]()
+    return table.assign(verified=table["blame"] != "device").to_dict("records")
+
+
+def summary(table: pd.DataFrame) -> pd.DataFrame:
+    """How many cases of each check passed, blamed the device, blamed the program, or were not run."""
+    outcome = table["blame"].replace({"": "passed", "device": "device is wrong", "program": "program is weak"})
+    counts = pd.crosstab(table["check"], outcome.where(table["passed"].notna(), "not run"))
+    outcomes = ["passed", "device is wrong", "program is weak", "not run"]
+    return counts.reindex(index=table["check"].unique(), columns=outcomes, fill_value=0).rename_axis(columns=None)
+
+
+def planted_faults(run: Run, p: Parameters) -> pd.DataFrame:
+    """Which checks catch each fault. It is empty on cpu, which has no kernel text to plant one in."""
+    names = [
+        name for name, fault in faults.FAULTS.items() if p.plant_faults and run.machine["backend"] in fault.backends
+    ]
+    try:
+        return run.sweep(_plant, [{"fault": name} for name in names], "faults")
+    finally:
+        _sandbox.cache_clear()
+
+
+@lru_cache(maxsize=1)
+def _sandbox(device: str) -> Sandbox:
+    """One child serves all the faults, so that kernels which a fault leaves alone are compiled once."""
+    return Sandbox(device)
+
+
+def _plant(device: Device, fault: str) -> dict[str, Any]:
+    row = faults.plant(_sandbox(device.name), fault)
+    needs_absent_tool = not row["caught"] and "barrier" in fault and row["sanitizer"] is None
+    verified = needs_absent_tool or (row["caught"] and row.get("planted_at") == row.get("bisect_names"))
+    return row | {
+        "verified": verified,
+        "detail": "" if verified else f"the planted fault {fault!r} was not caught and named",
+    }
+
+
+def answer(table: pd.DataFrame, planted: pd.DataFrame) -> Answer:
+    wrong, weak = (table[table["blame"] == blame] for blame in ("device", "program"))
+    ran = table["passed"].notna().sum()
+    sentences = [f"{where(table)} is {'WRONG' if len(wrong) else 'right'}: it failed {len(wrong)} of {ran} cases."]
+    sentences += [
+        f"{row.check}, {row.case}: {' '.join(row.detail.splitlines()[:2])}" for row in wrong.head(5).itertuples()
+    ]
+    sentences += [
+        f"Not the device's fault: seed {row.case!r} is weak. See statistics.ipynb." for row in weak.itertuples()
+    ]
+    sentences += [f"{row.case} was {row.detail}." for row in table[table["passed"].isna()].itertuples()]
+    if len(planted):
+        named = planted.dropna(subset="planted_at")
+        sentences.append(
+            f"The checks caught {planted['caught'].sum()} of {len(planted)} planted faults, and the bisect named the "
+            f"instruction for {(named['planted_at'] == named['bisect_names']).sum()} of {len(named)}."
+        )
+    else:
+        sentences.append("No faults were planted: that takes plant_faults and a backend with kernel text.")
+    return Answer(sentences)

@@ -1,0 +1,99 @@
+"""Which instructions make a program weak: its dataflow, and the values that each instruction really writes."""
+
+import html
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..core import dataflow
+from ..core.dataset import Dataset
+from ..core.generator import generate
+from ..core.ops import OPS
+from ..core.primitives import LANES, WORD_MAX
+from ..core.program import Program
+from ..core.reference import Reference
+from ..core.survey import bit_counts
+from .profiles import profile
+
+NONCES = 2048
+MAX_STEPS = 2**13
+SATURATED, SKEWED = 0.002, 0.3  # shares of values that are 0 or all ones; mean distance of a bit from even
+
+
+@dataclass(frozen=True)
+class Explanation:
+    program: Program
+    figures: dict[str, Any]
+    instructions: pd.DataFrame  # a row for each, with its `notes`
+
+    def __str__(self) -> str:
+        f = self.figures
+        head = (
+            f"{self.program.seed!r}: {f['loads_per_hash']} loads a hash, {f['distinct_loads']:.1f} distinct, "
+            f"{f['load_depth']} deep; {f['saturated_share']:.2%} of reads at the first or last word; "
+            f"output bit {f['max_bit']} has |z| {f['max_bit_z']:.1f}"
+        )
+        lines = (
+            f"{index:>4}  {row.text:<48}{row.notes}".rstrip()
+            for index, row in enumerate(self.instructions.itertuples())
+        )
+        return "\n".join([head, *lines])
+
+    def _repr_html_(self) -> str:
+        head, *lines = html.escape(str(self)).split("\n")
+        marked = [
+            f'<b style="color:#d55e00">{line}</b>' if notes else line
+            for line, notes in zip(lines, self.instructions["notes"])
+        ]
+        return "<pre>" + "\n".join([head, *marked]) + "</pre>"
+
+
+def explain(program: Program | str) -> Explanation:
+    """A listing of a program, or of a seed's, with a note on each instruction that weakens it."""
+    program = generate(program) if isinstance(program, str) else program
+    count, dataset = len(program.instructions), Dataset(closed_form=True)
+    if count * program.iterations > MAX_STEPS:
+        raise ValueError(f"explain takes programs of up to {MAX_STEPS:,} steps")
+    fates = dataflow.analyse(program).fates.reshape(program.iterations, count)
+    rows = [{"text": str(i), "saturated": 0.0, "skew": 0.0, "hot_address": 0.0} for i in program.instructions]
+    final_bias: dict[
+        int, tuple[int, int, float]
+    ] = {}  # of each register: its last writer, worst bit, and that bit's share
+
+    steps = Reference(dataset).steps(program, range(0, NONCES, LANES))
+    before = next(steps).copy()
+    for step, r in enumerate(steps):
+        i, row = program.instructions[step % count], rows[step % count]
+        if OPS[i.op].loads:
+            index = before[i.src] & dataset.mask
+            row["hot_address"] += (np.unique_counts(index).counts.max() - 1) / NONCES / program.iterations
+        ones = bit_counts(r[i.dst].astype(np.uint64).ravel())[:32] / NONCES
+        row["saturated"] += np.isin(r[i.dst], (0, WORD_MAX)).mean() / program.iterations
+        row["skew"] += abs(ones - 0.5).mean() / program.iterations
+        final_bias[i.dst] = step % count, int(abs(ones - 0.5).argmax()), float(ones[abs(ones - 0.5).argmax()])
+        before[i.dst] = r[i.dst]
+
+    table = pd.DataFrame(rows, columns=["text", "saturated", "skew", "hot_address"])
+    for name, fate in (("repeated", dataflow.REPEATED), ("cancelled", dataflow.CANCELLED), ("dead", dataflow.DEAD)):
+        table[name] = (fates == fate).sum(axis=0)
+    table["leaves_bias"] = ""
+    for register, (index, bit, share) in final_bias.items():
+        if abs(share - 0.5) > 0.08:
+            table.loc[index, "leaves_bias"] = f"leaves r{register} biased: bit {bit} is set in {share:.0%}"
+    table["notes"] = ["; ".join(_notes(row, program.iterations)) for row in table.itertuples()]
+    return Explanation(program, profile(program), table)
+
+
+def _notes(row: Any, iterations: int) -> list[str]:
+    notes = {
+        f"rereads a word ({row.repeated} of {iterations} times)": row.repeated,
+        f"cancels against another xor ({row.cancelled} of {iterations} times)": row.cancelled,
+        f"has no effect ({row.dead} of {iterations} times)": row.dead,
+        f"{row.hot_address:.1%} of its reads go to one word": row.hot_address > SATURATED,
+        f"{row.saturated:.1%} of its results are 0 or all ones": row.saturated > SATURATED,
+        f"its bits are {0.5 + row.skew:.0%} predictable": row.skew > SKEWED,
+        row.leaves_bias: row.leaves_bias,
+    }
+    return [text for text, applies in notes.items() if applies]

@@ -1,0 +1,162 @@
+"""Is the dataset really needed? Honest mining against miners that derive what they do not store."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+
+from ..backends.device import Device
+from ..backends.protocol import PROBE_READS, Miner, Shortcut
+from ..backends.timing import BISECT_HINT, compare
+from ..core.dataflow import static_figures
+from ..core.dataset import LINE_WORDS, SIZE_RANGES, Dataset, size_text
+from ..core.generator import epoch_seeds, generate
+from ..core.program import Program, ProgramBatch
+from ..runs.parameters import real, several, whole
+from ..runs.runner import Run
+from .measuring import Answer, LeverParameters, budget, fastest_probe, race, verify_ms, where
+
+HONEST, TUNED, PROTOTYPE = "honest", "tuned", "prototype's way"
+CURVE = (*(Shortcut(stored) for stored in (0.9, 0.75, 0.5, 0.25, 0)), *(Shortcut(0, k) for k in (2, 4, 8, 16, 64)))
+LEVERS = ("load_weight", "wide_frac", "cache_log2_words", "item_rounds")
+
+
+class Parameters(LeverParameters):
+    experiment = "shortcut"
+    cache_log2: Annotated[tuple[int, ...], several(whole(*SIZE_RANGES["cache_log2_words"]))] = (26,)
+    item_rounds: Annotated[tuple[int, ...], several(whole(*SIZE_RANGES["item_rounds"]))] = (8,)
+    verify_budget_ms: Annotated[float, real(0.001, 10_000, "ms")] = 1.0
+
+
+def penalties(run: Run, p: Parameters) -> pd.DataFrame:
+    """Honest against inline, for each program, on the closed form and then the memory-hard dataset."""
+    datasets = dict.fromkeys([replace(p.dataset, closed_form=True), p.dataset])
+    programs = [generate(seed) for seed in epoch_seeds(p.seed, p.programs)]
+    points = [
+        {"program": program, "dataset": dataset, "seconds": p.seconds} for dataset in datasets for program in programs
+    ]
+    return run.sweep(_penalty, points, "penalties")
+
+
+def curve(run: Run, p: Parameters) -> pd.DataFrame:
+    """The rate at each amount of memory. The closed form has no curve: it needs none."""
+    point = {"program": generate(p.seed), "dataset": p.dataset, "seconds": p.seconds}
+    return run.sweep(_curve, [] if p.closed_form else [point], "curve")
+
+
+def levers(run: Run, p: Parameters) -> pd.DataFrame:
+    """The tuned attacker's penalty and the verifier's cost, with one lever moved at a time."""
+    settings: list[tuple[str, int, dict[str, Any], Dataset]] = []
+    settings += [("load_weight", n, {"load_weight": n}, p.dataset) for n in p.load_weight]
+    settings += [("wide_frac", n, {"wide_frac": n}, p.dataset) for n in p.wide_frac]
+    if not p.closed_form:
+        settings += [("cache_log2_words", n, {}, replace(p.dataset, cache_log2_words=n)) for n in p.cache_log2]
+        settings += [("item_rounds", n, {}, replace(p.dataset, item_rounds=n)) for n in p.item_rounds]
+    points = [
+        {"lever": lever, "value": value, "program": generate(seed, **moved), "dataset": dataset, "seconds": p.seconds}
+        for lever, value, moved, dataset in settings
+        for seed in epoch_seeds(p.seed, p.programs)
+    ]
+    return run.sweep(_lever, points, "levers")
+
+
+def _attacker(device: Device, program: Program, dataset: Dataset, shortcut: Shortcut) -> Miner:
+    """On a GPU, the tuned attacker derives a repeated word once. The cpu engine always does."""
+    merged = shortcut.tuned and device.backend != "cpu"
+    return device.compile(program, dataset, shortcut=shortcut, strategy="merged" if merged else "direct")
+
+
+def _against_honest(
+    device: Device, program: Program, dataset: Dataset, seconds: float, shortcuts: dict[str, Shortcut], **probes: Any
+) -> tuple[list[dict[str, Any]], Any]:
+    miners = {HONEST: device.compile(program, dataset)}
+    miners |= {name: _attacker(device, program, dataset, shortcut) for name, shortcut in shortcuts.items()}
+    rows, timings = race(device, miners | probes, seconds)
+    honest = miners[HONEST].hashes(0, 1024)
+    for row in rows:
+        row |= {"penalty": 1 / row["ratio"], "penalty_low": 1 / row["ratio_high"], "penalty_high": 1 / row["ratio_low"]}
+        if not np.array_equal(miners[row["setting"]].hashes(0, 1024), honest):
+            detail = f"the {row['setting']} shortcut's hashes differ from the honest miner's. {BISECT_HINT}"
+            row |= {name: np.nan for name in row if name.startswith(("mhash_s", "ratio", "penalty", "samples"))}
+            row |= {"verified": False, "detail": detail}
+    return rows, timings
+
+
+def _penalty(device: Device, program: Program, dataset: Dataset, seconds: float) -> list[dict[str, Any]]:
+    seconds, shortcuts, probes = budget(device, seconds, 4 if device.is_gpu else 1), {TUNED: Shortcut()}, {}
+    if not dataset.closed_form:
+        footprint = replace(dataset, log2_words=dataset.cache_log2_words)
+        device.stored(dataset)
+        probes["lines"] = fastest_probe(device, footprint, LINE_WORDS, seconds)
+        shortcuts |= {PROTOTYPE: Shortcut(tuned=False)} if device.backend != "cpu" else {}
+    rows, timings = _against_honest(device, program, dataset, seconds, shortcuts, **probes)
+    if probes:
+        lines = max(1, int(static_figures(ProgramBatch.of([program]))["needed_loads"][0])) * dataset.item_rounds
+        rows[1]["share_of_line_reads"] = compare(
+            timings[TUNED].rates() * lines, timings["lines"].rates() * PROBE_READS
+        )["ratio"]
+    if PROTOTYPE in timings:
+        rows[1]["over_prototype"] = compare(timings[TUNED].rates(), timings[PROTOTYPE].rates())["ratio"]
+    return rows
+
+
+def _curve(device: Device, program: Program, dataset: Dataset, seconds: float) -> list[dict[str, Any]]:
+    shortcuts = {f"{s.stored:.0%} of the dataset, 1/{s.keep_every} of the cache": s for s in CURVE}
+    rows, _ = _against_honest(device, program, dataset, budget(device, seconds, 2), shortcuts)
+    words = [dataset.words, *(s.stored_words(dataset) + dataset.cache_words // s.keep_every for s in CURVE)]
+    kept = [(1.0, 1), *((s.stored, s.keep_every) for s in CURVE)]
+    return [row | {"bytes": 4 * n, "stored": stored, "keep_every": k} for row, n, (stored, k) in zip(rows, words, kept)]
+
+
+def _lever(
+    device: Device, lever: str, value: int, program: Program, dataset: Dataset, seconds: float
+) -> dict[str, Any]:
+    (honest, attacker), _ = _against_honest(device, program, dataset, budget(device, seconds, 0.7), {TUNED: Shortcut()})
+    row = attacker if honest["verified"] else honest
+    return row | {"honest_mhash_s": honest["mhash_s"], "verify_ms": verify_ms(program, dataset)}
+
+
+def answer(penalties: pd.DataFrame, curve: pd.DataFrame, levers: pd.DataFrame, verify_budget_ms: float) -> Answer:
+    def sentences() -> Iterator[str]:
+        yield f"On {where(penalties)}. Every penalty is an upper bound: a better attacker would lower it."
+        for (closed_form, setting), rows in penalties[penalties["setting"] != HONEST].groupby(
+            ["closed_form", "setting"]
+        ):
+            least, most = rows["penalty"].min(), rows["penalty"].max()
+            size = (
+                f"{least:.3g} to {most:.3g}× slower than"
+                if least > 1
+                else f"{1 / most:.3g} to {1 / least:.3g}× as fast as"
+            )
+            yield f"{'Closed form' if closed_form else 'Memory-hard'}, inline, {setting}: {size} honest mining."
+        for name, words in (
+            ("over_prototype", "{:.2f}× as fast as the prototype's way"),
+            ("share_of_line_reads", "at {:.0%} of what its cache-line reads allow"),
+        ):
+            if name in penalties:
+                yield f"The tuned attacker runs {words.format(penalties[name].median())} (median over programs)."
+        for row in curve.iloc[1:].to_dict("records"):
+            if row["stored"] == 0.5 or row["keep_every"] == 4:
+                yield f"With {row['setting']} ({size_text(row['bytes'])}), the penalty is {row['penalty']:.3g}×."
+        medians = (
+            levers.groupby(["lever", "value"])[["penalty", "verify_ms"]]
+            .agg({"penalty": "median", "verify_ms": "max"})
+            .dropna()
+        )
+        for title, rows, pick in (
+            ("lowest penalty", medians, "idxmin"),
+            (
+                f"highest penalty within the {verify_budget_ms:g} ms verify budget",
+                medians[medians["verify_ms"] <= verify_budget_ms],
+                "idxmax",
+            ),
+        ):
+            if len(rows):
+                lever, value = key = rows["penalty"].agg(pick)
+                yield f"The {title} is {rows['penalty'][key]:.3g}×, at {lever} {value}, where a warp verifies in up to {rows['verify_ms'][key]:.2g} ms."
+            else:
+                yield f"No setting verifies within {verify_budget_ms:g} ms."
+
+    return Answer(sentences())

@@ -1,0 +1,179 @@
+"""`igneum-bench`, with the prototype's flags, verdict lines and exit statuses."""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..backends.discovery import open_device
+from ..backends.protocol import DeviceError
+from ..checks import memory, suite
+from ..checks.fuzz import DEFAULT_FUZZ_SEED, MAX_CASES
+from ..checks.packs import export_pack
+from ..checks.sandbox import Sandbox, sandboxed
+from ..codegen import emit
+from ..core.dataset import Dataset
+from ..core.generator import epoch_seeds, generate
+from ..core.program import Program
+from ..experiments import bench
+from ..runs.store import file_name, plain
+from . import commands
+from .commands import number
+
+_COLUMNS = {
+    "compile ms": "{compile_ms:.1f}",
+    "Mhash/s wall": "{mhash_s:.3f}",
+    "Mhash/s device": "{mhash_s_device:.3f}",
+    "useful GB/s": "{useful_gb_s:.2f}",
+    "loads/hash": "{loads_per_hash}",
+    "items/warp": "{items_per_warp}",
+    "CPU verify ms/warp": "{verify_ms:.3f}",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="igneum-bench", description="Time and verify Igneum, or check a device.", allow_abbrev=False
+    )
+    commands.add_program_flags(parser)
+    parser.add_argument(
+        "--hours", type=number(1, 10**5), default=2, metavar="N", help="epochs to run in turn (default 2)"
+    )
+    parser.add_argument(
+        "--batch-log2", type=number(5, 32), default=22, help="log2 of the nonces in a batch (default 22)"
+    )
+    parser.add_argument(
+        "--batches", type=number(1, 10**6), default=4, help="timed batches, after one to warm up (default 4)"
+    )
+    parser.add_argument(
+        "--verify-warps", type=number(1, 2**16), default=3, help="warps that the CPU checks (default 3)"
+    )
+    parser.add_argument(
+        "--inline-dataset", action="store_true", help="derive each word in place of storing the dataset"
+    )
+    parser.add_argument("--dump", type=Path, metavar="DIR", help="write each epoch's kernel source in every dialect")
+    parser.add_argument("--export-pack", type=Path, metavar="DIR", help="write a program pack and exit")
+    parser.add_argument("--json", action="store_true", help="print the results as JSON, and the text on stderr")
+    checks = parser.add_argument_group("checks, which run in place of the bench, and combine")
+    checks.add_argument(
+        "--fuzz", type=number(1, MAX_CASES), metavar="N", help="N random programs, and N/10 with random levers"
+    )
+    checks.add_argument("--fuzz-seed", default=DEFAULT_FUZZ_SEED, help="(default %(default)s)")
+    checks.add_argument("--edge", action="store_true", help="each op at the ends of its range")
+    checks.add_argument("--stats", action="store_true", help="bit frequencies, windows, duplicates and avalanche")
+    checks.add_argument("--determinism", action="store_true", help="repeated runs, compiles and builds")
+    checks.add_argument("--memcheck", action="store_true", help="masked indices, and ranges that wrap")
+    parser.set_defaults(command=_command)
+    return commands.run(parser, argv)
+
+
+class _Report:
+    """Prints as results come, and gathers them for --json."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.say = partial(print, file=sys.stderr if as_json else sys.stdout, flush=True)
+        self.results: dict[str, Any] = {"format": "igneum-bench-1", "passed": True, "checks": [], "epochs": []}
+
+    def check(self, name: str, table: pd.DataFrame) -> None:
+        for row in table.itertuples():
+            if not row.passed or name != "fuzz":
+                self.say(f"  {'ok  ' if row.passed else 'FAIL'} {_printable(row.case)}: {row.detail}")
+        self.results["checks"] += table.to_dict("records")
+        self.say(f"  {table['passed'].sum()} of {len(table)} cases passed")
+        self.verdict(name, bool(table["passed"].all()))
+
+    def verdict(self, name: str, passed: bool) -> None:
+        self.results["passed"] &= passed
+        self.say(f"{name.upper()}: {'PASS' if passed else 'FAIL'}")
+
+
+def _command(o: argparse.Namespace) -> int:
+    report, dataset = _Report(o.json), Dataset(o.day, o.dataset_log2, o.closed_form)
+    try:
+        with open_device(o.device) as device, sandboxed(device) as sandbox:
+            report.results |= {"device": device.name, "device_model": device.model, "driver": device.driver}
+            report.say(f"{device}; {device.driver}\n{dataset}")
+            checks = _checks(o, sandbox, dataset)
+            if o.export_pack:
+                pack = export_pack(generate(o.seed, o.load_weight, o.wide_frac), dataset, o.export_pack, sandbox)
+                report.results["pack"] = str(pack)
+                report.say(f"wrote {pack}")
+            else:
+                if not dataset.closed_form:
+                    report.check("cache", suite.table(sandbox, memory.cache_case(dataset)))
+                for name, check in checks.items():
+                    report.check(name, check())
+                if not checks:
+                    report.check("dataset", suite.table(sandbox, [memory.sample_case(dataset, 1024)]))
+                    sandbox.close()
+                    if report.results["passed"]:
+                        _bench(o, device, dataset, report)
+    except DeviceError as error:
+        report.results |= {"passed": False, "error": str(error)}
+        report.say(error)
+    report.verdict("overall", report.results["passed"])
+    if o.json:
+        print(json.dumps(plain(report.results), indent=1))
+    return commands.PASS if report.results["passed"] else commands.FAIL
+
+
+def _checks(o: argparse.Namespace, sandbox: Sandbox, dataset: Dataset) -> dict[str, Callable[[], pd.DataFrame]]:
+    levers = {"load_weight": o.load_weight, "wide_frac": o.wide_frac}
+    program, full = generate(o.seed, **levers), Dataset(o.day, 28, o.closed_form)
+    checks: dict[str, Callable[[], pd.DataFrame]] = {
+        "fuzz": partial(suite.check_fuzz, sandbox, full, o.fuzz, fuzz_seed=o.fuzz_seed, **levers),
+        "edge": partial(suite.check_edge, sandbox, dataset),
+        "stats": partial(suite.check_stats, sandbox, dataset, o.seed, **levers),
+        "determinism": partial(suite.check_determinism, sandbox, dataset, program),
+        "memcheck": partial(suite.check_memory, sandbox, full, program),
+    }
+    return {name: check for name, check in checks.items() if getattr(o, name)}
+
+
+def _bench(o: argparse.Namespace, device: Any, dataset: Dataset, report: _Report) -> None:
+    times = bench.build_times(device, dataset)
+    report.results |= times
+    words = {
+        "cache_fill_ms": "cache fill",
+        "cpu_cache_fill_ms": "cache fill on one CPU core",
+        "dataset_build_ms": "dataset build",
+    }
+    report.say("; ".join(f"{words[name]} {took:.2f} ms" for name, took in times.items()) + "\n")
+    report.say(_table_row(["epoch", "seed", *_COLUMNS, "verdict"]) + "\n" + _table_row(["---"] * (len(_COLUMNS) + 3)))
+    for index, seed in enumerate(epoch_seeds(o.seed, o.hours)):
+        program = generate(seed, o.load_weight, o.wide_frac)
+        if o.dump:
+            _dump(o.dump, program, dataset, o.inline_dataset)
+        row = bench.epoch(device, program, dataset, 2**o.batch_log2, o.batches, o.verify_warps, o.inline_dataset)
+        report.results["epochs"].append(row)
+        cells = [cell.format(**row).replace("nan", "-") for cell in _COLUMNS.values()]
+        report.say(
+            _table_row(
+                [str(index), _printable(seed).replace("|", "\\|"), *cells, "PASS" if row["verified"] else "FAIL"]
+            )
+        )
+    failures = [row["detail"] for row in report.results["epochs"] if not row["verified"]]
+    report.say("\n".join(["", *failures]))
+    report.verdict("bench", not failures)
+
+
+def _dump(folder: Path, program: Program, dataset: Dataset, inline: bool) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    name = re.sub(r'[\x00-\x1f\\:*?"<>|%]', lambda unsafe: file_name(unsafe[0]), program.seed.replace("/", "_"))
+    for dialect, extension in emit.EXTENSIONS.items():
+        source = emit.kernel_source(program, dataset, dialect, inline=inline)
+        (folder / f"program-{name}.{extension}").write_text(source, encoding="utf-8")
+
+
+def _table_row(cells: Iterable[str]) -> str:
+    return "| " + " | ".join(cells) + " |"
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)

@@ -1,0 +1,64 @@
+"""What the two command lines share: their common flags, and exit statuses."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from ..backends.protocol import DeviceError
+from ..core.dataset import DEFAULT_DAY, SIZE_RANGES
+from ..core.program import DEFAULT_SEED
+from ..runs import parameters
+
+PASS, FAIL, BAD_ARGUMENTS, INTERRUPTED = 0, 1, 2, 130
+
+
+def number(low: int, high: int, noun: str = "a whole number", unit: str = "") -> Callable[[str], int]:
+    """An argparse type that reads numbers as the notebooks do."""
+    read: Callable[..., int] = parameters.whole(low, high, noun, unit).func
+
+    def parse(text: str) -> int:
+        try:
+            return read(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda, cuda:N, opencl or opencl:N")
+
+
+def add_program_flags(parser: argparse.ArgumentParser) -> None:
+    percent = number(0, 100, "a whole percent", "%")
+    flags: dict[str, dict[str, Any]] = {
+        "--seed": {"default": DEFAULT_SEED, "help": "the program's seed"},
+        "--day": {"default": DEFAULT_DAY, "type": parameters.warn_of_odd_day, "help": "the day that keys the dataset"},
+        "--dataset-log2": {
+            "default": 28,
+            "type": number(*SIZE_RANGES["log2_words"]),
+            "help": "log2 of the dataset's words",
+        },
+        "--load-weight": {"default": 25, "type": percent, "help": "percent of instructions that load"},
+        "--wide-frac": {"default": 0, "type": percent, "help": "percent of loads that become wide"},
+    }
+    for flag, settings in flags.items():
+        parser.add_argument(flag, **settings | {"help": settings["help"] + " (default %(default)s)"})
+    parser.add_argument("--closed-form", action="store_true", help="use the closed-form dataset")
+    add_device(parser)
+
+
+def run(parser: argparse.ArgumentParser, argv: list[str] | None) -> int:
+    """Parse, call the `command` that the parser sets, and turn errors into messages and exit statuses."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"{parser.prog}: warning: {message}", file=sys.stderr)
+        options = parser.parse_args(argv)
+        try:
+            return options.command(options)
+        except (DeviceError, ValueError, OSError) as error:
+            print(f"{parser.prog}: {error}", file=sys.stderr)
+            return FAIL if isinstance(error, DeviceError) else BAD_ARGUMENTS
+        except KeyboardInterrupt:
+            return INTERRUPTED

@@ -1,0 +1,156 @@
+"""`igneum-lab`: devices, workspaces, packs, the bisect, raw hashes and CSV."""
+
+import argparse
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from ..backends.discovery import devices, open_device
+from ..backends.protocol import DeviceError
+from ..checks.bisect import bisect
+from ..checks.cases import MismatchError, expect_warps
+from ..checks.packs import check_pack
+from ..codegen.pack_reader import load_pack
+from ..core.dataset import SIZE_RANGES, Dataset
+from ..core.generator import generate
+from ..core.install import BUNDLED, RESULTS, VERSION
+from ..core.primitives import LANES, WORD_MAX
+from ..core.program import MAX_INSTRUCTIONS, MAX_ITERATIONS
+from ..runs.tables import export_csv, load_results
+from . import commands
+from .commands import FAIL, PASS, number
+
+_STREAM_PIECE = 2**22
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="igneum-lab", description="The Igneum workbench's tools.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=VERSION)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, command: Callable[[argparse.Namespace], int]) -> argparse.ArgumentParser:
+        sub = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
+        sub.set_defaults(command=command)
+        return sub
+
+    add("devices", _devices)
+    add("init", _init).add_argument("folder", type=Path, metavar="DIR")
+
+    sub = add("check-pack", _check_pack)
+    sub.add_argument("folder", type=Path, metavar="DIR")
+    sub.add_argument("--bench", action="store_true", help="time the pack's kernel against the stock one")
+    commands.add_device(sub)
+
+    sub = add("bisect", _bisect)
+    commands.add_program_flags(sub)
+    sub.add_argument("--base", type=number(0, WORD_MAX), default=0, help="the warp's first nonce (default 0)")
+    sub.add_argument("--instruction-count", type=number(0, MAX_INSTRUCTIONS), default=64, help="(default 64)")
+    sub.add_argument("--iterations", type=number(1, MAX_ITERATIONS), default=8, help="(default 8)")
+    sub.add_argument("--cache-log2", type=number(*SIZE_RANGES["cache_log2_words"]), default=26, help="(default 26)")
+    sub.add_argument("--item-rounds", type=number(*SIZE_RANGES["item_rounds"]), default=8, help="(default 8)")
+    sub.add_argument("--pack", type=Path, metavar="DIR", help="take the program and dataset from a pack")
+    sub.add_argument("--save-to", type=Path, metavar="DIR", help="a new folder for the reproducer")
+
+    sub = add("stream", _stream)
+    commands.add_program_flags(sub)
+    sub.add_argument("--base", type=number(0, WORD_MAX), default=0, help="the first nonce (default 0)")
+    sub.add_argument(
+        "--count", type=number(LANES, 2**32), default=2**32, help="hashes, a multiple of 32 (default all 2^32)"
+    )
+
+    sub = add("export", _export)
+    sub.add_argument("csv", type=Path, metavar="CSV")
+    sub.add_argument("--results-dir", default=RESULTS, help="(default %(default)s)")
+    sub.add_argument("--experiment", default="sweep", help="(default %(default)s)")
+    sub.add_argument("--table", help="one of the experiment's tables (default all)")
+    return commands.run(parser, argv)
+
+
+def _devices(o: argparse.Namespace) -> int:
+    """List the devices, and say why any backend is absent."""
+    for row in devices().itertuples():
+        print(f"{row.device:<10}" + (f"{row.model}, {row.memory_gib} GiB" if row.available else f"absent: {row.note}"))
+    return PASS
+
+
+def _init(o: argparse.Namespace) -> int:
+    """Lay out the notebooks and published data in a folder. Nothing is overwritten."""
+    files = {
+        path: o.folder / path.name
+        for path in (BUNDLED / "notebooks").glob("*.ipynb")
+        if not path.name.startswith("out")
+    }
+    files |= {path: o.folder / path.relative_to(BUNDLED) for path in (BUNDLED / "data").rglob("*") if path.is_file()}
+    (o.folder / RESULTS).mkdir(parents=True, exist_ok=True)
+    kept = [target for target in files.values() if os.path.lexists(target)]
+    for source, target in files.items():
+        if target not in kept:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+    print(
+        f"Wrote {len(files) - len(kept)} files to {o.folder}, and kept {len(kept)} that were there. Start with tour.ipynb."
+    )
+    return PASS
+
+
+def _check_pack(o: argparse.Namespace) -> int:
+    """Recompute a pack's vectors and run its own kernels. This runs the pack's code."""
+    table = check_pack(o.folder, o.device, bench=o.bench)
+    for row in table.itertuples():
+        print(f"{'note' if row.passed is None else 'ok  ' if row.passed else 'FAIL'} {row.case}: {row.detail}")
+    passed = table["passed"].dropna().all()
+    print(f"OVERALL: {'PASS' if passed else 'FAIL'}")
+    return PASS if passed else FAIL
+
+
+def _bisect(o: argparse.Namespace) -> int:
+    """Name the first instruction at which a device differs from the reference, and shrink the program."""
+    program = generate(
+        o.seed, o.load_weight, o.wide_frac, instruction_count=o.instruction_count, iterations=o.iterations
+    )
+    dataset = Dataset(o.day, o.dataset_log2, o.closed_form, cache_log2_words=o.cache_log2, item_rounds=o.item_rounds)
+    if o.pack:
+        pack = load_pack(o.pack)
+        program, dataset = pack.program, pack.dataset
+    report = bisect(program, dataset, o.device, o.base, save_to=o.save_to)
+    print(report)
+    return FAIL if report.failed else PASS
+
+
+def _stream(o: argparse.Namespace) -> int:
+    """Write raw little-endian hashes to standard output, for batteries such as dieharder."""
+    if o.count % LANES:
+        raise ValueError(f"--count must be a multiple of {LANES}, not {o.count}")
+    if sys.stdout.isatty():
+        raise ValueError("the output is binary: pipe it into a program, or redirect it to a file")
+    with open_device(o.device) as device:
+        miner = device.compile(
+            generate(o.seed, o.load_weight, o.wide_frac), Dataset(o.day, o.dataset_log2, o.closed_form)
+        )
+        try:
+            for done in range(0, o.count, _STREAM_PIECE):
+                hashes = miner.hashes((o.base + done) & WORD_MAX, min(_STREAM_PIECE, o.count - done))
+                expect_warps(
+                    device, miner, [(o.base + done + len(hashes) - LANES) & WORD_MAX], hashes[np.newaxis, -LANES:]
+                )
+                sys.stdout.buffer.write(hashes.astype("<u8", copy=False).data)
+                sys.stdout.buffer.flush()
+        except MismatchError as mismatch:
+            raise DeviceError(str(mismatch)) from None
+        except BrokenPipeError:  # the battery has read enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return PASS
+
+
+def _export(o: argparse.Namespace) -> int:
+    """Write an experiment's stored results as CSV."""
+    table = load_results(o.results_dir, o.experiment, o.table)
+    if table.empty:
+        raise ValueError(f"{o.results_dir} holds no results of the experiment {o.experiment!r}")
+    export_csv(table, o.csv)
+    print(f"Wrote {len(table):,} rows to {o.csv}")
+    return PASS

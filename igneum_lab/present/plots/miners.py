@@ -1,0 +1,62 @@
+"""The sorting miner's figures."""
+
+import numpy as np
+import pandas as pd
+
+from ...experiments.measuring import where
+from .style import BLUE, GREY, Figure, bars, byte_axis, legend, literal, panels, reference
+
+
+def programs(table: pd.DataFrame) -> Figure:
+    """Both strategies' rates for each program."""
+    rows = _measured(table, "programs")
+    figure, [ax] = panels(_title(table, "Sorting against the direct kernel"), width=10)
+    places = np.arange(len(rows))
+    if len(rows):
+        ax.bar(places - 0.2, rows["direct_mhash_s"], 0.4, color=GREY, label="direct: the card's random-read limit")
+        drawn = ax.bar(places + 0.2, rows["mhash_s"], 0.4, yerr=bars(rows, "mhash_s"), color=BLUE, label="sorted")
+        ax.bar_label(drawn, [f"{ratio:.2f}×" for ratio in rows["ratio"]], fontsize=8)
+        legend(ax, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
+        ax.set(xticks=places, xlabel=f"epoch of {literal(rows['seed'].iloc[0])}", ylabel="hash rate, Mhash/s")
+    return figure
+
+
+def settings(table: pd.DataFrame) -> Figure:
+    """The sorting miner's gain against batch memory, dataset size and each lever: a dot for each program."""
+    figure, axes = panels(_title(table, "Where sorting wins"), 4, height=3.2, sharey=True)
+    default = _measured(table, "programs")
+    for ax, (study, label) in zip(
+        axes,
+        {
+            "batch memory": "batch memory",
+            "dataset size": "dataset",
+            "load_weight": "load_weight, %",
+            "wide_frac": "wide_frac, %",
+        }.items(),
+    ):
+        rows = _measured(table, study)
+        reference(ax, 1, "direct kernel")
+        ax.set(xlabel=label)
+        if len(rows):
+            rows = pd.concat([rows, default[default["seed"].isin(rows["seed"])]])
+            x = {"batch memory": rows["batch_bytes"], "dataset size": 4 * 2.0 ** rows["dataset_log2"]}.get(
+                study, rows.get(study)
+            )
+            ax.errorbar(x, rows["ratio"], yerr=bars(rows, "ratio"), fmt="o", color=BLUE, markersize=4, alpha=0.7)
+            ax.plot(rows["ratio"].groupby(x).median(), color=BLUE)
+            if study not in rows:
+                byte_axis(ax, x, label)
+                ax.tick_params("x", rotation=40)
+    axes[0].set(ylabel="sorted rate ÷ direct rate", ylim=(0, None))
+    legend(axes[0])
+    return figure
+
+
+def _measured(table: pd.DataFrame, study: str) -> pd.DataFrame:
+    return table[table["study"] == study].dropna(subset="ratio") if "ratio" in table else table[:0]
+
+
+def _title(table: pd.DataFrame, title: str) -> str:
+    return f"{title} on {where(table)}" + ": published measurements, not from this machine" * bool(
+        table["published"].all()
+    )

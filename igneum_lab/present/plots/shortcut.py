@@ -1,0 +1,68 @@
+"""The shortcut experiment's figures."""
+
+import pandas as pd
+
+from ...experiments.measuring import where
+from ...experiments.shortcut import HONEST, LEVERS
+from .style import BLUE, RED, Figure, bars, byte_axis, legend, log_axis, panels, reference
+
+
+def penalties(table: pd.DataFrame, curve: pd.DataFrame) -> Figure:
+    """Each inline miner against honest mining, and the whole time-memory curve."""
+    figure, (left, right) = panels(f"What a cheater gains on {where(table)}", 2, height=3.9)
+    for (closed_form, setting), rows in table[table["setting"] != HONEST].groupby(["closed_form", "setting"]):
+        name = f"{'closed form' if closed_form else 'memory-hard'},\n{setting}"
+        left.errorbar(rows["ratio"], [name] * len(rows), xerr=bars(rows, "ratio"), fmt="o", alpha=0.6)
+    reference(left, 1, "honest", vertical=True)
+    left.set(xlabel="inline rate ÷ honest rate, a dot a program")
+    left.margins(y=0.3)
+    log_axis(left.xaxis)
+    legend(left)
+    if curve.empty:
+        right.set_visible(False)
+        return figure
+    parts = {
+        "the cache and part of the dataset": "keep_every == 1 and stored < 1",
+        "every k-th cache line": "stored == 0",
+        "honest": "stored == 1",
+    }
+    for label, test in parts.items():
+        rows = curve.query(test)
+        right.errorbar(rows["bytes"], rows["mhash_s"], yerr=bars(rows, "mhash_s"), fmt="o-", label=label)
+    sizes = curve["bytes"].agg(["min", "max"])
+    right.plot(
+        sizes,
+        curve["mhash_s"].iloc[0] * sizes / curve["bytes"].iloc[0],
+        "--",
+        color="grey",
+        linewidth=1,
+        label="rate in proportion to memory",
+    )
+    byte_axis(right, curve["bytes"], "memory that the miner reads")
+    right.set(ylabel="hash rate, Mhash/s")
+    log_axis(right.yaxis)
+    legend(right)
+    return figure
+
+
+def levers(table: pd.DataFrame, verify_budget_ms: float) -> Figure:
+    """The tuned attacker's penalty and the verifier's cost against each lever: a dot for each program."""
+    moved = [lever for lever in LEVERS if lever in set(table["lever"])]
+    figure, axes = panels(
+        f"Levers against the shortcut on {where(table)}", len(moved), 2, height=2.7, sharex="col", sharey="row"
+    )
+    measures = [
+        ("penalty", "honest rate ÷ inline rate", BLUE, 1, "no penalty"),
+        ("verify_ms", "verify time, ms a warp", RED, verify_budget_ms, "budget"),
+    ]
+    for row_axes, (measure, label, colour, level, name) in zip((axes[: len(moved)], axes[len(moved) :]), measures):
+        for ax, lever in zip(row_axes, moved):
+            rows = table[table["lever"] == lever]
+            ax.scatter(rows["value"], rows[measure], s=14, color=colour, alpha=0.5, linewidths=0)
+            ax.plot(rows.groupby("value")[measure].median(), color=colour)
+            reference(ax, level, name)
+            ax.set(xticks=rows["value"].unique(), xlabel=lever * (measure == "verify_ms"))
+        row_axes[0].set(ylabel=label)
+        log_axis(row_axes[0].yaxis)
+        legend(row_axes[0])
+    return figure

@@ -1,0 +1,71 @@
+"""The statistics experiment's figures."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from ...checks.randomness import bit_z
+from ...experiments.battery import ALPHA
+from .style import GREY, Figure, legend, literal, panels, reference
+
+
+def streams(tests: pd.DataFrame) -> Figure:
+    """Each bit's frequency and the hits at each difficulty, over the whole stream, for the least random programs."""
+    figure, (left, right) = panels("Bits and mining hits, counted on the device", 2)
+    for row in _rows(tests, "bit frequency, streamed").to_dict("records"):
+        left.plot(bit_z(np.array(row["values"]), row["trials"]), ".", label=literal(row["seed"]))
+    limit = stats.norm.isf(ALPHA / 2 / 64)
+    left.axhspan(-limit, limit, color=GREY, alpha=0.15, label="chance, at 99.9%")
+    left.set_yscale("symlog", linthresh=5, linscale=2)
+    left.set(xlabel="output bit", ylabel="ones, in standard deviations from half")
+    left.yaxis.set_major_formatter("{x:g}")
+    for row in _rows(tests, "hits at each difficulty").to_dict("records"):
+        difficulty = np.arange(1, len(row["values"]) + 1)
+        expected = row["trials"] * 0.5**difficulty
+        right.errorbar(
+            difficulty,
+            row["values"] / expected,
+            yerr=2 / np.sqrt(expected),
+            fmt=".-",
+            elinewidth=0.5,
+            label=literal(row["seed"]),
+        )
+    reference(right, 1, "expected")
+    right.set(xlabel="difficulty: leading zero bits", ylabel="hits seen ÷ expected (±2 σ)", ylim=(0, 2))
+    legend(left, ncols=2)
+    legend(right)
+    return figure
+
+
+def avalanche(tests: pd.DataFrame) -> Figure:
+    """The avalanche matrix of the program that does worst."""
+    rows = _rows(tests, "avalanche matrix", 1)
+    figure, [ax] = panels("Avalanche matrix of " + "".join(rows["seed"]), width=8)
+    for row in rows.to_dict("records"):
+        image = ax.imshow(np.array(row["values"]) / row["trials"], cmap="RdBu_r", vmin=0.35, vmax=0.65, origin="lower")
+        figure.colorbar(image, label=f"share of {row['trials']:.0f} trials that flip it")
+    ax.set(xlabel="output bit", ylabel="flipped bit of the base")
+    ax.grid(False)
+    return figure
+
+
+def controls(table: pd.DataFrame) -> Figure:
+    """Calibration on a good generator, and power on broken ones."""
+    figure, (left, right) = panels("Can the tests be trusted?", 2, height=4.4, width=12, width_ratios=(2, 3))
+    p = np.sort(table[table["control"] == "good"]["p"])
+    left.step(p, np.arange(1, len(p) + 1) / len(p), label=f"{len(p)} tests of a good generator")
+    left.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="exact; below it is conservative")
+    left.set(xlabel="p-value", ylabel="share of tests at or below it")
+    legend(left)
+    power = 1 - table.pivot_table("passed", "control", "test", sort=False).astype(float)
+    figure.colorbar(right.imshow(power, cmap="Oranges", vmin=0, vmax=1, aspect="auto"), label="share of runs rejected")
+    right.set_xticks(range(power.shape[1]), power.columns, rotation=40, ha="right")
+    right.set_yticks(range(len(power)), power.index)
+    right.grid(False)
+    return figure
+
+
+def _rows(tests: pd.DataFrame, test: str, count: int = 4) -> pd.DataFrame:
+    """One test's rows, for the programs that do worst over all."""
+    rows = tests.assign(least=tests.groupby("digest")["p"].transform("min"))
+    return rows[rows["test"] == test].nsmallest(count, "least").sort_index()
