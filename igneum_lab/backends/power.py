@@ -25,7 +25,8 @@ def measure_power(device: Device, miner: Miner, batch: int, seconds: float = 1.5
         pynvml.nvmlDeviceGetTotalEnergyConsumption(card)
     except pynvml.NVMLError:
         return {}
-    readings, reasons, random = [], 0, np.random.default_rng()
+    readings: list[tuple[float, ...]] = []
+    reasons, random = 0, np.random.default_rng()
     while len(readings) < 3 or readings[-1][0] - readings[0][0] < seconds:
         miner.launch(int(random.integers(2**32)), batch)
         clocks = [pynvml.nvmlDeviceGetClockInfo(card, kind) for kind in (pynvml.NVML_CLOCK_SM, pynvml.NVML_CLOCK_MEM)]

@@ -142,8 +142,8 @@ def _pilot(work: Work, aim: float, batch: int | None, random: np.random.Generato
     count = batch or min(max(work.first_launch, work.step), work.capacity)
     while True:
         took = _launch(work, count, random)[1]
-        if took > 2 * aim and count < work.capacity:  # a driver may have compiled for this size
-            took = _launch(work, count, random)[1]
+        if not batch and took > 0.7 * aim and count < work.capacity:  # a hiccup, or a driver compiling for this size?
+            took = min(took, _launch(work, count, random)[1])
         if batch or took > 0.7 * aim or count >= work.capacity:
             return count, took
         grown = int(count * min(aim / took, 32)) // work.step * work.step

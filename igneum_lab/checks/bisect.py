@@ -125,9 +125,8 @@ def _locate(report: Report, sandbox: Sandbox, program: Program, dataset: Dataset
         return
     report.iteration, report.instruction = divmod(step - 1, len(program.instructions))
     i = program.instructions[report.instruction]
-    report.lines.append(
-        f"First difference: iteration {report.iteration}, instruction {report.instruction} ({' '.join(str(i).split())}), {values}"
-    )
+    place = f"iteration {report.iteration}, instruction {report.instruction} ({' '.join(str(i).split())})"
+    report.lines.append(f"First difference: {place}, {values}")
     if OPS[i.op].loads:
         report.lines.append(
             "That instruction reads the dataset, so a wrong word would show here too: run check_dataset."

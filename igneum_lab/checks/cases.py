@@ -54,7 +54,7 @@ def expect_warps(device: Device, miner: Miner, bases: Sequence[int], hashes: np.
         if len(lanes := np.flatnonzero(seen != wanted)):
             raise MismatchError(
                 f"seed {program.seed!r}, 2^{dataset.log2_words} words, base {base}: lanes {lanes.tolist()} differ. "
-                f"Lane {lanes[0]} is {hex64(seen[lanes[0]])} on {device.name} and {hex64(wanted[lanes[0]])} on the CPU.\n"
+                f"Lane {lanes[0]} is {hex64(seen[lanes[0]])} on {device.name}, not {hex64(wanted[lanes[0]])}.\n"
                 f"{bisect_advice(device.name, program, dataset, base)}\n{program}"
             )
 

@@ -47,7 +47,7 @@ FAULTS = {
 }
 
 
-def plant(sandbox: Sandbox, name: str) -> dict[str, Any]:
+def plant(sandbox: Sandbox, name: str, *, sanitizers: bool = True) -> dict[str, Any]:
     """Plant one fault, and say which checks catch it. None means that a check was not run."""
     fault = FAULTS[name]
     sandbox.patch, sandbox.exchange = fault, fault.exchange
@@ -62,7 +62,8 @@ def plant(sandbox: Sandbox, name: str) -> dict[str, Any]:
     }
     row: dict[str, Any] = {"fault": name}
     row |= {check: any(r["blame"] == "device" for r in verdicts(sandbox, cases)) for check, cases in checks.items()}
-    tools = [r["passed"] for r in sanitize(sandbox.name, fault) if r["passed"] is not None] if "missing" in name else []
+    rows = sanitize(sandbox.name, fault) if sanitizers and name.startswith("missing") else []
+    tools = [r["passed"] for r in rows if r["passed"] is not None]
     row["sanitizer"] = not all(tools) if tools else None
     row["caught"] = any(row[check] for check in (*checks, "sanitizer"))
     if fault.op:

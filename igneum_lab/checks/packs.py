@@ -26,7 +26,7 @@ from . import memory
 from .cases import Case, MismatchError, expect_warps
 from .folders import require_vacant, write_folder
 from .sandbox import Target, sandboxed
-from .suite import table, usable_exchanges
+from .suite import exchange_paths, table
 
 FRESH_BASES, FRESH_WARPS = 16, 64
 
@@ -57,7 +57,7 @@ def check_pack(folder: str | os.PathLike[str], device: Target = "auto", *, bench
         if backend != "cpu":
             read_text(folder / KERNEL_FILES[backend])
             cases.append(Case("pack", f"{KERNEL_FILES[backend]}: dataset", _builds, (folder,)))
-            for path in usable_exchanges(sandbox) or [None]:
+            for path in exchange_paths(sandbox):
                 name = f"{KERNEL_FILES[backend]}: hashes" + (f", {path} exchange" if path else "")
                 cases.append(Case("pack", name, _hashes, (folder, path)))
             cases += [Case("pack", "bench", _bench, (folder,))] * bench
@@ -157,8 +157,9 @@ def _bench(device: GpuDevice, folder: Path) -> str:
     timings = time_alternately({"pack": kernels.miner(None), "stock": device.compile(pack.program, pack.dataset)}, 1.0)
     for name, timing in timings.items():
         timing.require_verified(f"the {name} kernel")
+    own, stock = (timing.rate for timing in timings.values())
     ratio = compare(timings["pack"].rates(), timings["stock"].rates())
     return (
-        f"{timings['pack'].rate / 1e6:.4g} Mhash/s against the stock kernel's {timings['stock'].rate / 1e6:.4g} on {device.model}: "
+        f"{own / 1e6:.4g} Mhash/s against the stock kernel's {stock / 1e6:.4g} on {device.model}: "
         f"{ratio['ratio']:.3f}× ({ratio['ratio_low']:.3f} to {ratio['ratio_high']:.3f}), {ratio['effect']}"
     )

@@ -84,7 +84,8 @@ def _stats(device: Device, program: Program, dataset: Dataset, nonces: int) -> s
         by_input = [counts[bit::32].mean() for bit in range(32)]
         text = (
             f"avalanche over {trials:,} trials has mean {counts.mean():.2f} and deviation {counts.std():.2f} (by input "
-            f"bit {min(by_input):.1f} to {max(by_input):.1f}, by output bit {by_output.min():.1%} to {by_output.max():.1%})"
+            f"bit {min(by_input):.1f} to {max(by_input):.1f}, "
+            f"by output bit {by_output.min():.1%} to {by_output.max():.1%})"
         )
         findings[text] = abs(counts.mean() - 32) <= tolerance and least <= counts.std() <= most
     if failed := [text for text, passed in findings.items() if not passed]:

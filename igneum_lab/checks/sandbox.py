@@ -132,7 +132,7 @@ def _kill(child: subprocess.Popen[bytes]) -> None:
 
 def serve() -> None:
     """The child: open the device that is named first, then answer calls until the input ends."""
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # drivers print
     device: Device | None = None
     paths: list[str] = []

@@ -29,10 +29,10 @@ def table(device: Target, cases: Iterable[Case]) -> pd.DataFrame:
         return pd.DataFrame(verdicts(sandbox, cases), columns=["check", "case", "passed", "blame", "detail"])
 
 
-def usable_exchanges(device: Target) -> list[str]:
-    """The OpenCL exchange paths that a host may use here: local memory, and shuffles where sub-groups have 32 lanes."""
+def exchange_paths(device: Target) -> list[str | None]:
+    """The OpenCL paths to test: local memory, and shuffles where sub-groups have 32 lanes. Elsewhere, just None."""
     with sandboxed(device) as sandbox:
-        return sandbox.call(_usable_exchanges) if sandbox.name.startswith("opencl") else []
+        return sandbox.call(_usable_exchanges) if sandbox.name.startswith("opencl") else [None]
 
 
 def _usable_exchanges(device: Device) -> list[str]:

@@ -78,7 +78,7 @@ def program_json(pack: Pack) -> dict[str, Any]:
         **_described(
             seed_derivation="for salt 0 to 3: FNV-1a 64 of the UTF-8 seed from basis ^ salt * 0x9e3779b97f4a7c15; then "
             "h ^= h >> 33, h *= 0xff51afd7ed558ccd, h ^= h >> 33; its low half, then its high half",
-            register_init="r[i] = splitmix32((nonce ^ w[i]) + 0x9e3779b9 * (i + 1)) ^ w[(i + 1) % 8], nonce = base + lane",
+            register_init="r[i] = splitmix32(((base + lane) ^ w[i]) + 0x9e3779b9 * (i + 1)) ^ w[(i + 1) % 8]",
             splitmix32="x ^= x >> 16; x *= 0x7feb352d; x ^= x >> 15; x *= 0x846ca68b; x ^= x >> 16",
             iteration="sel = r[0]; then every instruction in order, all 32 lanes in step",
             output="lo = r0 ^ rotl(r1, 7) ^ rotl(r2, 14) ^ rotl(r3, 21); "

@@ -188,8 +188,8 @@ def _check_source(path: Path, implied: str) -> None:
             if numbers and found[name] and found[name] != numbers:
                 raise PackError(f"{path}: {name} differs from what program.json and vectors.json say")
     conditionals = [len(re.findall(rf"^[ \t]*#[ \t]*{word}", text, re.M)) for word in ("if", "endif")]
-    if not text.strip() or conditionals[0] != conditionals[1]:
-        raise PackError(f"{path}: is cut short: it is empty, or an #if has no #endif")
+    if not text.strip() or conditionals[0] != conditionals[1] or text.count("{") > text.count("}"):
+        raise PackError(f"{path}: is cut short: it is empty, or an #if or a brace is never closed")
     for name in re.findall(
         r"(?:void|cudaError_t|KERNEL|MH_FUNCTION \w+) ((?:igneum_|mh_(?:cache_s|item|word))\w*)\(", implied
     ):

@@ -69,9 +69,9 @@ def schedule(graph: Dataflow, costs: Costs) -> Schedule:
     queued: Counter[int] = Counter()
     sorted_loads = set()
     for index, node in graph.nodes.items():
-        level = assigned[index]
-        if node.op == "load" and assigned[node.inputs["a"]] < level and queued[level] < costs.width:
-            queued[level] += 1
+        cut = assigned[index]
+        if node.op == "load" and assigned[node.inputs["a"]] < cut and queued[cut] < costs.width:
+            queued[cut] += 1
             sorted_loads.add(index)
     level_of = np.searchsorted(sorted(cut for cut in queued if queued[cut]), assigned, side="right").tolist()
 

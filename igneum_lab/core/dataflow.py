@@ -171,7 +171,7 @@ def _build(code: Any, iterations: int, traits: Any) -> Any:
 
 
 @numba.njit(cache=True)
-def _changes_nothing(nodes: Any, op: int, rot: int, inputs: Any) -> Any:
+def _changes_nothing(nodes: Any, op: Any, rot: Any, inputs: Any) -> Any:
     d, a = inputs[0], inputs[1]
     if op == _OR:
         return a == d or (nodes[d, _OP] == _OR and nodes[d, _INPUT + 1] == a)
@@ -179,7 +179,7 @@ def _changes_nothing(nodes: Any, op: int, rot: int, inputs: Any) -> Any:
 
 
 @numba.njit(cache=True)
-def _read(graph: Any, registers: Any, r: int) -> Any:
+def _read(graph: Any, registers: Any, r: Any) -> Any:
     """Xor the waiting terms into register `r`, and return its node."""
     nodes, signatures = graph[0], graph[1]
     register, waiting, waits, value = registers
@@ -195,7 +195,7 @@ def _read(graph: Any, registers: Any, r: int) -> Any:
 
 
 @numba.njit("UniTuple(i8, 2)(Tuple((i4[:, ::1], u8[::1], i4[::1], i8[::1])), u8, i8, i8)", cache=True)
-def _node(graph: Any, signature: Any, op: int, step: int) -> Any:
+def _node(graph: Any, signature: Any, op: Any, step: int) -> Any:
     """The node with this signature, made if need be, and whether it was already known."""
     nodes, signatures, slots, count = graph
     slot = np.int64((signature >> np.uint64(32)) * np.uint64(len(slots)) >> np.uint64(32))
@@ -218,7 +218,7 @@ def _link(nodes: Any, node: int, which: int, source: int) -> None:
 
 
 @numba.njit("u8(u8, i8)", cache=True)
-def _mix(z: Any, extra: int) -> Any:
+def _mix(z: Any, extra: Any) -> Any:
     z += np.uint64(extra + 1) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)

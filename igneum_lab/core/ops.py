@@ -67,7 +67,7 @@ def _mulhi(x: Operands) -> Words:
 
 
 def _wload(x: Operands) -> Words:
-    return x.dataset((x.a[:, :1] & (x.last_word & ~31)) + LANE)
+    return x.dataset((x.a[:, :1] & np.uint32(x.last_word & ~31)) + LANE)
 
 
 # The generator walks the weights in this order, and a program as data holds an op's position in it.

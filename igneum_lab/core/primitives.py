@@ -70,7 +70,7 @@ def seed_words(text: str) -> tuple[int, ...]:
     return tuple(seed_words_of([text])[0].tolist())
 
 
-def mix64(z: Hashes) -> Hashes:
+def mix64(z: Any) -> Hashes:
     """SplitMix64's output function."""
     z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9
     z = (z ^ z >> 27) * 0x94D049BB133111EB

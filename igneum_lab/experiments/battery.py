@@ -34,7 +34,7 @@ def battery(hashes: Hashes, source: Source, seed: str) -> list[Row]:
         lanes += by_bit @ by_bit.transpose(0, 2, 1)
     (i, j), (lane, other) = np.triu_indices(64, 1), np.triu_indices(LANES, 1)
     windows = randomness.window_z(hashes)
-    flips = randomness.avalanche(source, seed, "large")
+    flips = randomness.avalanche(source, seed, "large").astype(np.int64)
     matrix, counts = flips.reshape(-1, 32, 64).sum(axis=0), flips.sum(axis=1)
     spread = ((counts - 32.0) ** 2).sum() / 16
 
@@ -124,6 +124,6 @@ DEFECTS: dict[str, Callable[[Source, Words, Hashes], Hashes]] = {
     "a bit copies another in 3%": lambda h, b, draw: _sometimes(draw < 30, h(b), 1 << 40, h(b) << 37),
     "a lane copies a bit in 20%": lambda h, b, draw: _sometimes((draw < 200) & (LANE == 9), h(b), 1 << 7, h(b)[:, :1]),
     "a half is 0 in 0.1%": lambda h, b, draw: _sometimes(draw < 1, h(b), 2**32 - 1, 0),
-    "nonce bit 31 misses a bit": lambda h, b, draw: _sometimes(draw >= 0, h(b), 1 << 3, h(b & 2**31 - 1)),
-    "nonce bit 10 is ignored": lambda h, b, draw: h(b & 0xFFFFFBFF),
+    "nonce bit 31 misses a bit": lambda h, b, draw: _sometimes(draw >= 0, h(b), 1 << 3, h(b & np.uint32(2**31 - 1))),
+    "nonce bit 10 is ignored": lambda h, b, draw: h(b & ~np.uint32(2**10)),
 }

@@ -58,7 +58,9 @@ def _row(
     name: str, value: Any, unit: str, detail: str, *, least: float | None = None, most: float | None = None
 ) -> Row:
     """`value` is a number, or a pair of sample arrays whose ratio is meant."""
-    ratio = compare(*value) if isinstance(value, tuple) else {"ratio": value, "ratio_low": None, "ratio_high": None}
+    ratio: Row = (
+        compare(*value) if isinstance(value, tuple) else {"ratio": value, "ratio_low": None, "ratio_high": None}
+    )
     met = None if least is None and most is None else bool((least or -np.inf) <= ratio["ratio"] <= (most or np.inf))
     target = f"≥ {least:,g}" if least else f"≤ {most:,g}" if most else ""
     row = {"benchmark": name, "value": ratio["ratio"], "low": ratio["ratio_low"], "high": ratio["ratio_high"]}
@@ -133,7 +135,8 @@ def _build(device: Device, program: Program, dataset: Dataset, seconds: float) -
     for memory in memories.values():
         expect_dataset(memory, dataset)
     reads_ms = 1e3 * dataset.words / LINE_WORDS * dataset.item_rounds / (timings["lines"].rate * PROBE_READS)
-    detail = f"{1e3 / timings[True].rate:.3g} ms against {1e3 / timings[False].rate:.3g} ms; its reads alone take {reads_ms:.3g} ms"
+    tuned_ms, plain_ms = (1e3 / timings[tuned].rate for tuned in (True, False))
+    detail = f"{tuned_ms:.3g} ms against {plain_ms:.3g} ms; its reads alone take {reads_ms:.3g} ms"
     return [
         _row(
             "dataset build",
@@ -159,8 +162,9 @@ def _verifier(device: Device, program: Program, dataset: Dataset, seconds: float
         timings = time_alternately(work, seconds, samples=40)
     lines = round(distinct_loads(program, dataset)) * LANES * dataset.item_rounds
     verify_ms, reads_ms = 1e3 / timings["verify"].rates(), 1e3 * lines / (timings["lines"].rates() * PROBE_READS)
-    detail = f"{np.median(verify_ms):.3f} ms a warp against {np.median(reads_ms):.3f} ms for {lines:,} lines, on one core of {cpu.model}"
-    script = f"import igneum_lab as ig; from igneum_lab import Dataset; ig.Verifier({dataset!r}).hash_warps(ig.generate(), range(0, 8192, 32))"
+    detail = f"{np.median(verify_ms):.3f} ms a warp against {np.median(reads_ms):.3f} ms for {lines:,} lines, one core"
+    script = f"from igneum_lab import Dataset, Verifier, generate\nverifier = Verifier({dataset!r})\n"
+    script += "for base in range(1000): verifier.hash_warps(generate(), [base])"
     return [
         _row("Verifier, fresh warps", (verify_ms, reads_ms), "× its line reads alone", detail, most=1.5),
         _row(
@@ -187,7 +191,7 @@ def _census(device: Device, program: Program, dataset: Dataset, seconds: float) 
     rates, memories = np.array(before + after).T
     low, high = median_interval(rates)
     detail = f"{few:,} programs, {dataset.mode}, with generation, analysis, rechecks and the reference's check"
-    growth = f"{10 * few:,} programs; resident size {long_memory / 2**20:,.0f} MiB, after {memories[1] / 2**20:,.0f} MiB for {few:,}"
+    growth = f"resident size {long_memory / 2**20:,.0f} MiB, after {memories[1] / 2**20:,.0f} MiB for a tenth"
     return [
         _row("census", np.median(rates), "programs/s", detail, least=10_000 if device.is_gpu else 1000)
         | {"low": low, "high": high},

@@ -149,10 +149,10 @@ def _part(
 
 
 def predicted_rates(run: Run, p: Parameters) -> pd.DataFrame:
-    """Measured and predicted rates of `timed_programs` seeds, after a fit to half as many others."""
-    roles = ["fit", "test", "test"] * (p.timed_programs // 2) + ["fit", "test"] * (
-        p.timed_programs % 2
-    )  # mixed, against drift
+    """Measured and predicted rates of `timed_programs` seeds, after a fit to a quarter as many others."""
+    roles = [
+        role for n in range(p.timed_programs) for role in ["fit"] * (n % 4 == 0) + ["test"]
+    ]  # mixed, against drift
     shared = {"dataset": p.dataset, "seconds": p.seconds}
     points = [
         {"role": role, "program": generate(f"{p.seed}/timed/{n}", **p.levers), **shared} for n, role in enumerate(roles)
@@ -217,7 +217,7 @@ def rule_effect(trial: pd.DataFrame) -> pd.DataFrame:
 
     def describe(rows: pd.DataFrame) -> dict[str, float]:
         spread = {
-            f"distinct words, {name}": rows["distinct_loads"].quantile(q)
+            f"needed loads, {name}": rows["needed_loads"].quantile(q)
             for name, q in (("least", 0), ("median", 0.5), ("most", 1))
         }
         worst = {f"worst {name}": rows[name].max() for name in ("saturated_share", "hot_share", "recheck_z")}
@@ -234,28 +234,30 @@ def rule_effect(trial: pd.DataFrame) -> pd.DataFrame:
 def answer(summary: Summary, rates: pd.DataFrame, trial: pd.DataFrame) -> Answer:
     def sentences() -> Iterator[str]:
         totals, n = summary.totals, summary.programs
-        yield (
-            f"Over {n:,} programs, a hash reads from {summary.quantile(0)} to {summary.quantile(1)} distinct words (median "
-            f"{summary.quantile(0.5)}), and {totals['repeated_loads'] / max(1, totals['loads_per_hash']):.1%} of loads repeat an address."
-        )
+        least, median, most = (summary.quantile(q) for q in (0, 0.5, 1))
+        yield f"Over {n:,} programs, a hash reads from {least} to {most} distinct words (median {median})."
+        yield f"{totals['repeated_loads'] / max(1, totals['loads_per_hash']):.1%} of all loads repeat an address."
         yield "; ".join(f"{totals[name] / n:.3%} have {name}" for name in WEAKNESSES) + "."
-        yield f"Of the {totals['rechecked']:,} with z over {profiles.SUSPECT_Z}, {totals['biased output']:,} were still biased on fresh nonces."
+        yield (
+            f"Of the {totals['rechecked']:,} with z over {profiles.SUSPECT_Z}, "
+            f"{totals['biased output']:,} were still biased on fresh nonces."
+        )
         if len(rates):
             errors, best = abs(rates.query("role == 'test'")["error"]), best_of(rates).iloc[-1]
             yield (
-                f"On {where(rates)}, the prediction misses by {errors.median():.2%} (median) and at most {errors.max():.1%}, "
-                f"over {errors.count()} programs that were not fitted."
+                f"On {where(rates)}, the prediction misses by {errors.median():.2%} (median) and at most "
+                f"{errors.max():.1%}, over {errors.count()} programs that were not fitted."
             )
             yield (
                 f"Measured rates run from {rates['mhash_s'].min():.4g} to {rates['mhash_s'].max():.4g} Mhash/s. "
                 f"Picking the best of {best['seeds']:.0f} seeds gains {best['gain']:.2f}×."
             )
         if len(trial):
-            effect = rule_effect(trial)["accepted"]
+            left = rule_effect(trial)["accepted"]
             yield (
-                f"The rule rejects {1 - trial['accepted'].mean():.1%} of {len(trial):,} fresh seeds, at {trial['check_ms'].median():.2g} ms "
-                f"a check. What is left reads {effect['distinct words, least']:.0f} to {effect['distinct words, most']:.0f} distinct words, "
-                f"and {effect['biased output']:.0f} of those programs are biased."
+                f"The rule rejects {1 - trial['accepted'].mean():.1%} of {len(trial):,} fresh seeds, at "
+                f"{trial['check_ms'].median():.2g} ms a check. Those left need {left['needed loads, least']:.0f} to "
+                f"{left['needed loads, most']:.0f} loads a hash, and {left['biased output']:.0f} of them are biased."
             )
 
     return Answer(sentences())

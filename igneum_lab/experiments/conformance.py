@@ -40,7 +40,7 @@ def _check(device: Device, check: str, dataset: Any, settings: dict[str, Any]) -
 
     def edge_on_each_path() -> pd.DataFrame:
         tables = []
-        for path in suite.usable_exchanges(device) or [None]:
+        for path in suite.exchange_paths(device):
             with Sandbox(device.name, exchange=path) as sandbox:
                 rows = suite.check_edge(sandbox, dataset)
             tables.append(rows.assign(case=rows["case"] + f", {path} exchange") if path else rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..backends.device import Device
 from ..backends.power import measure_power
 from ..backends.protocol import PROBE_READS, DeviceError, Miner
 from ..core.dataset import Dataset, size_text
-from ..core.generator import generate
+from ..core.generator import epoch_seeds, generate
 from ..core.program import Program
 from ..runs.parameters import whole
 from ..runs.runner import Run
@@ -61,7 +62,8 @@ def roofline(run: Run, p: Parameters) -> pd.DataFrame:
 def lengths(run: Run, p: Parameters) -> pd.DataFrame:
     """Compile time and rate for programs up to `longest` times the default length."""
     times = [n for n in LENGTHS if n < p.longest] + [p.longest]
-    longer = [generate(s.seed, **(s.levers or {}) | {"instruction_count": 64 * n}) for s in p.subjects() for n in times]
+    settings = product(epoch_seeds(p.seed, p.programs), p.load_weight, p.wide_frac, times)
+    longer = [generate(seed, weight, wide, instruction_count=64 * n) for seed, weight, wide, n in settings]
     return run.sweep(
         measure, [{"program": program, "dataset": p.dataset, "seconds": p.seconds} for program in longer], "lengths"
     )
@@ -131,27 +133,22 @@ def answer(shapes: pd.DataFrame, batches: pd.DataFrame, roofline: pd.DataFrame, 
         full, small = roofline.iloc[0], roofline.iloc[-1]
         share = full["hash_reads_s"] / full["word_reads_s"]
         cause = "so random reads limit it" if share > 0.7 else "so something other than random reads limits it"
-        yield f"At {size_text(full['bytes'])}, {where(shapes)} hashes at {share:.0%} of its own random-read rate, {cause}."
+        yield f"At {size_text(full['bytes'])}, {where(shapes)} hashes at {share:.0%} of its random-read rate, {cause}."
         yield f"At {size_text(small['bytes'])} it hashes {small['mhash_s'] / full['mhash_s']:.3g}× as fast."
         timed = shapes.dropna(subset="mhash_s").iloc[1:]
-        for effect, rows in timed.groupby("effect"):
-            names = (
-                rows["setting"]
-                if effect == "flat"
-                else [f"{row['setting']} {ratio_text(row)}" for row in rows.to_dict("records")]
-            )
-            yield f"{'Flat, within ±2% of the default' if effect == 'flat' else str(effect).capitalize()}: {', '.join(names)}."
+        if flat := timed.query("effect == 'flat'")["setting"].tolist():
+            yield f"Flat, within ±2% of the default: {', '.join(flat)}."
+        for row in timed.query("effect != 'flat'").to_dict("records"):
+            yield f"Against the default, {row['setting']}: {ratio_text(row)}."
         saturated = batches[batches["mhash_s"] >= 0.95 * batches["mhash_s"].max()]["batch"].min()
         yield f"The smallest batch within 5% of the best has {saturated:,} nonces."
         if "joules_per_hash" in shapes:
-            first = shapes.iloc[0]
-            yield f"It draws {first['watts']:.0f} W, or {1e6 * first['joules_per_hash']:.3g} µJ a hash; throttling: {first['throttling']}."
+            watts, joules, throttling = shapes.iloc[0][["watts", "joules_per_hash", "throttling"]]
+            yield f"It draws {watts:.0f} W, or {1e6 * joules:.3g} µJ a hash; throttling: {throttling}."
         else:
             yield "NVML does not answer for this device, so there are no power figures."
-        short, long = lengths.iloc[0], lengths.loc[lengths["instruction_count"].idxmax()]
-        yield (
-            f"From {short['instruction_count']} to {long['instruction_count']:,} instructions, a compile goes from "
-            f"{short['compile_ms']:,.0f} to {long['compile_ms']:,.0f} ms, and the rate from {short['mhash_s']:.4g} to {long['mhash_s']:.3g} Mhash/s."
-        )
+        for _, row in lengths.loc[lengths["instruction_count"].agg(["idxmin", "idxmax"]).unique()].iterrows():
+            count, compile_ms, rate = row[["instruction_count", "compile_ms", "mhash_s"]]
+            yield f"{count:,} instructions compile in {compile_ms:,.0f} ms, and run at {rate:.3g} Mhash/s."
 
     return Answer(sentences())

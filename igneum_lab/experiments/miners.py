@@ -127,14 +127,16 @@ def answer(table: pd.DataFrame) -> Answer:
             return
         studies = dict(iter(table.dropna(subset="ratio").groupby("study")))
         if (rows := studies.get("programs")) is not None:
+            mean = ratio_text(compare(rows["mhash_s"], rows["direct_mhash_s"]))
             yield (
-                f"On {where(table)}, sorting runs at {ratio_text(compare(rows['mhash_s'], rows['direct_mhash_s']))} the direct kernel: the "
-                f"geometric mean of {len(rows)} programs, from {rows['ratio'].min():.2f} to {rows['ratio'].max():.2f}. A batch takes "
-                f"up to {size_text(rows['batch_bytes'].max())}, and a compile up to {rows['compile_ms'].max() / 1e3:.1f} s."
+                f"On {where(table)}, sorting runs at {mean} the direct kernel: the geometric mean of {len(rows)} "
+                f"programs, from {rows['ratio'].min():.2f} to {rows['ratio'].max():.2f}."
             )
+            memory, compile_ms = rows[["batch_bytes", "compile_ms"]].max()
+            yield f"A batch takes up to {size_text(memory)}, and a compile up to {compile_ms / 1e3:.1f} s."
             if "joules_per_hash" in rows:
                 energy = rows["joules_per_hash"] / rows["direct_joules_per_hash"]
-                yield f"It takes {energy.mean():.2f}× the direct kernel's energy for a hash ({energy.count()} programs)."
+                yield f"It takes {energy.mean():.2f}× the direct kernel's energy a hash."
         if (rows := studies.get("batch memory")) is not None:
             winning = rows[rows["effect"] == "higher"]["batch_bytes"]
             yield (

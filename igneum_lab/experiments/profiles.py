@@ -71,9 +71,8 @@ def _piece(device: Device, seeds: list[str], dataset: Dataset, nonces: int, leve
 
     spread(prepare, len(seeds), 64, 512)
     batches, statics = zip(*(parts[first] for first in sorted(parts)))
-    batch = ProgramBatch(
-        *(np.concatenate([getattr(b, name) for b in batches]) for name in ("seed_words", "code")), batches[0].iterations
-    )
+    words, code = (np.concatenate([getattr(b, name) for b in batches]) for name in ("seed_words", "code"))
+    batch = ProgramBatch(words, code, batches[0].iterations)
     rows = device.survey(batch, dataset, np.zeros(len(batch), np.uint32), nonces, addresses=True)
 
     sample = int(np.random.default_rng().integers(len(seeds)))

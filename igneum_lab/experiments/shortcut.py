@@ -103,7 +103,7 @@ def _penalty(device: Device, program: Program, dataset: Dataset, seconds: float)
 
 
 def _curve(device: Device, program: Program, dataset: Dataset, seconds: float) -> list[dict[str, Any]]:
-    shortcuts = {f"{s.stored:.0%} of the dataset, 1/{s.keep_every} of the cache": s for s in CURVE}
+    shortcuts = {f"{s.stored:.0%} of the dataset and {1 / s.keep_every:.0%} of the cache": s for s in CURVE}
     rows, _ = _against_honest(device, program, dataset, budget(device, seconds, 2), shortcuts)
     words = [dataset.words, *(s.stored_words(dataset) + dataset.cache_words // s.keep_every for s in CURVE)]
     kept = [(1.0, 1), *((s.stored, s.keep_every) for s in CURVE)]
@@ -155,7 +155,8 @@ def answer(penalties: pd.DataFrame, curve: pd.DataFrame, levers: pd.DataFrame, v
         ):
             if len(rows):
                 lever, value = key = rows["penalty"].agg(pick)
-                yield f"The {title} is {rows['penalty'][key]:.3g}×, at {lever} {value}, where a warp verifies in up to {rows['verify_ms'][key]:.2g} ms."
+                penalty, took = rows.loc[key]
+                yield f"The {title} is {penalty:.3g}×, at {lever} {value}; a warp verifies in up to {took:.2g} ms."
             else:
                 yield f"No setting verifies within {verify_budget_ms:g} ms."
 

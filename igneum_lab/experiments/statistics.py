@@ -102,7 +102,7 @@ def answer(tests: pd.DataFrame, controls: pd.DataFrame) -> Answer:
             elif len(failed):
                 yield f"{subject} FAILS: " + "; ".join(f"{row.test} ({row.worst})" for row in failed.itertuples()) + "."
             else:
-                yield f"{subject} passes all {len(rows)} tests; its least corrected p is {rows['p_corrected'].min():.2g}."
+                yield f"{subject} passes all {len(rows)} tests; least corrected p {rows['p_corrected'].min():.2g}."
         for row in tests[tests["test"] == "hits at each difficulty"].head(1).itertuples():
             yield f"{where(tests)} counted bits and hits over {row.trials:,.0f} nonces in {row.stream_seconds:.1f} s."
         caught = ~controls.groupby(["control", "key"])["passed"].all()

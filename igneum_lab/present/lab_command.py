@@ -91,9 +91,7 @@ def _init(o: argparse.Namespace) -> int:
         if target not in kept:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)
-    print(
-        f"Wrote {len(files) - len(kept)} files to {o.folder}, and kept {len(kept)} that were there. Start with tour.ipynb."
-    )
+    print(f"Wrote {len(files) - len(kept)} files to {o.folder}, and kept {len(kept)} that were there.")
     return PASS
 
 

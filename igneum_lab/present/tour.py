@@ -58,7 +58,8 @@ def levers(seed: str) -> widgets.Widget:
         seconds = narrow * (1 - figures["hot_share"]) / limits["word_reads_s"] + wide / 32 / limits["row_reads_s"]
         rate = f"allow at most {1e-6 / seconds:,.0f} Mhash/s" if seconds else "set no limit"
         cost = (
-            f"A hash needs <b>{narrow} random reads</b> and {wide} wide ones. On the published {html.escape(limits['device_model'])}, "
+            f"A hash needs <b>{narrow} random reads</b> and {wide} wide ones. "
+            f"At the published read rates of the {html.escape(limits['device_model'])}, "
             f"these <b>{rate}</b>. A verifier derives up to {program.items_per_warp:,} items for a warp."
         )
         return f"<p>{cost}</p>{program._repr_html_()}"

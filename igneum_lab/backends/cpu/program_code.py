@@ -136,7 +136,7 @@ def _run_tile(
                         xor_into(d, term)
                     else:
                         for i in f.range(lanes, WIDTH):
-                            vectors = (register.vector(i) for register in (d, a, b, sel))
+                            vectors = d.vector(i), a.vector(i), b.vector(i), sel.vector(i)
                             d[i] = ARITHMETIC[name](Operands(*vectors, imm, imm2, f.zeros + rot, bit))
                     if OPS[name].loads:
                         with f.when(log.given):
@@ -178,8 +178,8 @@ def survey(
         f.call(_run_tile, c, stored, cache, job, bases, lanes, out, f.nothing, log)
         for i in f.range(2 * lanes, WIDTH):
             halves = out.vector(i)
-            for bit in range(32):
-                ones[bit * WIDTH] = ones.vector(bit * WIDTH) + (halves >> bit & 1)
+            for k in range(32):
+                ones[k * WIDTH] = ones.vector(k * WIDTH) + (halves >> k & 1)
         with f.when(log.given):
             row[SATURATED] += log.vector(LOG_SATURATED).total()
             for i in f.range(lanes, WIDTH):

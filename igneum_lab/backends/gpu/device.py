@@ -145,7 +145,7 @@ class GpuDevice(Device):
         kernel = runtime.kernel(self.module(source), "igneum_survey")
         stored = runtime.allocate(0) if dataset.closed_form else self.stored_buffer(dataset)
         rows = GpuMemory(runtime, len(batch) * survey.ROW_WORDS)
-        arguments = (
+        arguments: tuple[Buffer | int, ...] = (
             stored,
             dataset.mask,
             *dataset.key[:2],

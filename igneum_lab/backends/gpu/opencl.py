@@ -66,7 +66,8 @@ class OpenCLRuntime(Runtime):
     def compile(self, source: str) -> Any:
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                return cl.Program(self._context, source).build(self.build_options(source), cache_dir=False)
+                program: Any = cl.Program(self._context, source)
+                return program.build(self.build_options(source), cache_dir=False)
         except cl.Error as error:
             raise DeviceError(f"{self.name} ({self.model}) could not compile a kernel:\n{error}") from None
 
@@ -100,7 +101,7 @@ class OpenCLRuntime(Runtime):
 
     def fill(self, buffer: Buffer, byte: int, size: int) -> None:
         with self.step("filling a buffer"):
-            cl.enqueue_fill_buffer(self._queue, buffer.handle, np.uint32(byte * 0x01010101), 0, size).wait()
+            cl.enqueue_fill_buffer(self._queue, buffer.handle, np.full(4, byte, np.uint8), 0, size).wait()
 
     def free_memory(self) -> int:
         return self._device.global_mem_size - self.allocated  # OpenCL does not say what others hold

@@ -42,10 +42,11 @@ class Shape:
         """A slice takes up to a third of L2: each half of a large L2 keeps its own copy, and state streams through."""
         runtime = device.runtime
         slice_log2 = (runtime.l2_bytes // 12).bit_length() - 1
-        if dataset.log2_words - slice_log2 > SLICES_LOG2[1]:
+        sortable_words = 1 << slice_log2 + SLICES_LOG2[1]
+        if dataset.words > sortable_words:
             raise DeviceError(
                 f"the sorted strategy cuts the dataset into at most {2 ** SLICES_LOG2[1]} slices that fit L2. With "
-                f"{size_text(runtime.l2_bytes)} of L2, {device} can sort {size_text(4 << slice_log2 + SLICES_LOG2[1])}, "
+                f"{size_text(runtime.l2_bytes)} of L2, {device} can sort {size_text(4 * sortable_words)}, "
                 f"and this dataset has {size_text(4 * dataset.words)}"
             )
         roomy = runtime.max_shared > 4 * Costs.width * cls(0).tile + 2**12

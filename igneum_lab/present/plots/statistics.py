@@ -17,7 +17,9 @@ def streams(tests: pd.DataFrame) -> Figure:
     limit = stats.norm.isf(ALPHA / 2 / 64)
     left.axhspan(-limit, limit, color=GREY, alpha=0.15, label="chance, at 99.9%")
     left.set_yscale("symlog", linthresh=5, linscale=2)
-    left.set(xlabel="output bit", ylabel="ones, in standard deviations from half")
+    reach = max(9, 1.5 * np.abs(left.get_ylim()).max())
+    left.set_yticks([z for n in (0, 2, 4, 10, 100, 1000, 10_000) for z in {n, -n} if abs(z) < reach])
+    left.set(xlabel="output bit", ylabel="ones, in standard deviations from half", ylim=(-reach, reach))
     left.yaxis.set_major_formatter("{x:g}")
     for row in _rows(tests, "hits at each difficulty").to_dict("records"):
         difficulty = np.arange(1, len(row["values"]) + 1)
@@ -31,7 +33,7 @@ def streams(tests: pd.DataFrame) -> Figure:
             label=literal(row["seed"]),
         )
     reference(right, 1, "expected")
-    right.set(xlabel="difficulty: leading zero bits", ylabel="hits seen ÷ expected (±2 σ)", ylim=(0, 2))
+    right.set(xlabel="difficulty: leading zero bits", ylabel="hits seen ÷ expected (95% interval)", ylim=(0, 2))
     legend(left, ncols=2)
     legend(right)
     return figure

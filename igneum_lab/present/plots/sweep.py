@@ -1,5 +1,7 @@
 """The lever sweep's figures."""
 
+from typing import Any
+
 import pandas as pd
 
 from ...experiments.measuring import where
@@ -39,11 +41,11 @@ def trade_off(table: pd.DataFrame) -> Figure:
     """Each setting's rate against its verify cost, both as ratios to the default generator."""
     figure, [ax] = panels(f"Hash rate against verify cost on {where(table)}", height=4.4, width=8)
     for load_weight, rows in effects(table).groupby("load_weight"):
-        errors = {"xerr": bars(rows, "verify_ratio"), "yerr": bars(rows, "ratio")}
+        errors: dict[str, Any] = {"xerr": bars(rows, "verify_ratio"), "yerr": bars(rows, "ratio")}
         ax.errorbar(
             rows["verify_ratio"], rows["ratio"], **errors, fmt="o-", elinewidth=0.6, label=f"load_weight {load_weight}"
         )
-        for row in rows.dropna(subset="ratio").itertuples():
+        for row in rows.dropna(subset="ratio").query("wide_share > 0").itertuples():
             ax.annotate(
                 f"{row.wide_share:.0%} wide",
                 (row.verify_ratio, row.ratio),

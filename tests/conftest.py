@@ -1,0 +1,65 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import available, need
+
+import igneum_lab as ig
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_locks(tmp_path_factory):
+    """Tests time nothing, so they need not take turns with each other or with the user's runs."""
+    os.environ["IGNEUM_LOCK_DIR"] = str(tmp_path_factory.mktemp("locks"))
+
+
+@pytest.fixture(scope="session", params=["cpu", "opencl", "cuda"])
+def backend(request):
+    if request.param == "cuda" and not available("cuda"):
+        pytest.skip("no CUDA device")
+    need(available(request.param), f"an {request.param} device")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def gpu_backend(backend):
+    return backend
+
+
+@pytest.fixture(scope="session")
+def device(backend):
+    with ig.open_device(backend) as opened:
+        yield opened
+
+
+@pytest.fixture
+def opencl():
+    need(available("opencl"), "an OpenCL device")
+    with ig.open_device("opencl") as opened:
+        yield opened
+
+
+@pytest.fixture
+def shuffling(opencl):
+    need(opencl.exchanges == ["khr", "intel", "local"], "an OpenCL device with both shuffle extensions")
+    return opencl
+
+
+@pytest.fixture(scope="session")
+def cuda():
+    if not available("cuda"):
+        pytest.skip("no CUDA device")
+    with ig.open_device("cuda") as opened:
+        yield opened
+
+
+def pytest_collection_modifyitems(items):
+    """Leave out the cpu cases of tests that need kernel text, so that a skip always means something is absent."""
+    items[:] = [
+        item for item in items if not ("gpu_backend" in item.fixturenames and item.callspec.params["backend"] == "cpu")
+    ]

@@ -1,0 +1,22 @@
+// Runs kernel.cl as C++, over emu_opencl.h.
+#define IGNEUM_NO_CUDA
+#include "program.h"
+#include "report.h"
+#include "kernel.cl"
+
+int main() {
+    std::vector<uint> dataset(IGNEUM_MASK + 1);
+#if IGNEUM_DATASET_MODE
+    std::vector<uint> cache(1 << IGNEUM_CACHE_LOG2_WORDS);
+    run_each(IGNEUM_CACHE_SEGMENTS + 5, [&] { igneum_cache_fill(cache.data(), IGNEUM_CACHE_SEGMENTS); });
+    run_each(dataset.size(), [&] { igneum_build(dataset.data(), cache.data(), dataset.size() / 16); });
+#else
+    run_each(dataset.size() + 5, [&] { igneum_fill(dataset.data(), dataset.size(), IGNEUM_DAY0, IGNEUM_DAY1); });
+#endif
+    for (int warp = 0; warp < IGNEUM_VEC_WARPS; warp++) {
+        uint64_t out[IGNEUM_GROUP];
+        run_lanes(IGNEUM_GROUP, [&] { igneum_hash(dataset.data(), out, IGNEUM_VEC_BASE[warp], IGNEUM_MASK); });
+        check_warp(warp, out);
+    }
+    return report();
+}

@@ -1,0 +1,188 @@
+"""The census: its counts on every backend, its known examples, prediction, rules, and Dask."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import CLOSED, SMALL
+
+import igneum_lab as ig
+from igneum_lab.core import survey
+from igneum_lab.core.generator import generate_batch
+from igneum_lab.experiments import census
+
+FULL = ig.Dataset(closed_form=True)
+
+
+@pytest.fixture(scope="module")
+def trial():
+    return ig.census([f"census/{n}" for n in range(4000)], FULL, device="cpu").set_index("seed")
+
+
+@pytest.mark.parametrize("dataset", [SMALL, FULL])
+@pytest.mark.parametrize("levers", [{}, {"load_weight": 60, "wide_frac": 40, "iterations": 3}, {"load_weight": 0}])
+def test_every_count_equals_the_reference(device, dataset, levers):
+    seeds, bases = ["census/3942", "census/838", "x"], np.array([0, 2**32 - 99, 7], np.uint32)
+    rows = device.survey(generate_batch(seeds, **levers), dataset, bases, 544, addresses=True)
+    for seed, base, row in zip(seeds, bases.tolist(), rows):
+        assert (
+            row.tolist() == survey.reference_row(ig.Reference(dataset), ig.generate(seed, **levers), base, 544).tolist()
+        )
+
+
+def test_every_backend_gives_the_same_table(device):
+    seeds = ["census/1282", "a"]
+    wanted = ig.census(seeds, CLOSED, "cpu", nonces=2**16)
+    pd.testing.assert_frame_equal(ig.census(seeds, CLOSED, device, nonces=2**16), wanted)
+
+
+def test_a_wrong_census_kernel_is_noticed(opencl):
+    opencl.self_test().plant(lambda text: text.replace("distinct++", "distinct += 2"))
+    with pytest.raises(ig.DeviceError, match="differs from the reference"):
+        ig.census(["a"], CLOSED, opencl, nonces=32)
+
+
+def test_distinct_words(trial):
+    assert trial.loc["census/838", ["loads_per_hash", "distinct_loads", "needed_loads"]].tolist() == [64, 32, 32]
+    assert trial["distinct_loads"].quantile([0, 0.5, 1]).round().tolist() == [32, 104, 179]
+
+
+def test_repeated_loads(trial):
+    assert 1 - trial["distinct_loads"].sum() / trial["loads_per_hash"].sum() == pytest.approx(0.2, abs=0.01)
+    assert (trial["repeated_loads"] > 0).mean() == pytest.approx(0.95, abs=0.01)
+    assert (trial["distinct_loads"] <= trial["loads_per_hash"] - trial["repeated_loads"]).all()
+
+
+def test_saturated_addresses(trial):
+    assert (trial["saturated_share"] > 0.001).mean() == pytest.approx(0.05, abs=0.01)
+    assert trial.loc["census/3942", "saturated_share"] == pytest.approx(0.11, abs=0.01)
+    assert trial.loc["census/3942", "address_bits"] < 15 < trial["address_bits"].median()
+
+
+def test_bias_is_confirmed_and_chance_is_not(trial):
+    assert trial.loc["census/1282", ["recheck_bit", "biased"]].tolist() == [58, True]
+    assert trial.loc["census/1282", "recheck_ones"] == pytest.approx(0.59, abs=0.01)
+    assert trial.loc["census/630", "max_bit_z"] < 6 < trial.loc["census/630", "recheck_z"]
+    assert (trial["recheck_z"].notna() == (trial["max_bit_z"] > 3.5)).all()
+    assert trial["biased"].sum() < 12 < 80 < trial["recheck_z"].count()
+
+
+def test_concentration_away_from_the_ends():
+    constant = [
+        ig.Instruction("sub", 1, 1),
+        ig.Instruction("add", 1, 1, imm=777, imm2=777),
+        ig.Instruction("load", 0, 1),
+    ]
+    figures = ig.profile(ig.Program([*constant, ig.Instruction("load", 2, 3)], iterations=1))
+    assert figures["saturated_share"] == 0
+    assert (figures["hot_share"], figures["address_bits"]) == (pytest.approx(0.5, abs=0.01), pytest.approx(2, abs=0.05))
+
+
+def test_explanations_mark_the_weak_instructions():
+    saturated, biased = ig.explain("census/3942"), ig.explain("census/1282")
+    hot = saturated.instructions.query("hot_address > 0.1")
+    assert len(hot) and hot["text"].str.startswith("load").all()  # noqa: PT018
+    assert saturated.instructions.query("saturated > 0.1")["text"].str.startswith("or").any()
+    assert "biased: bit" in str(biased)
+    assert ig.explain("census/838").instructions["repeated"].sum() == 32
+
+
+def test_bad_arguments():
+    with pytest.raises(TypeError, match="list of seeds"):
+        ig.census("abc", CLOSED, "cpu")
+    with pytest.raises(ValueError, match=r"loads per hash .* 2,048"):
+        ig.census(["a"], CLOSED, "cpu", load_weight=100, iterations=64)
+    with pytest.raises(ValueError, match="limit of 10,000,000"):
+        ig.census(range(10**12), CLOSED, "cpu")
+    assert "max_bit_z" in ig.census([], CLOSED, "cpu")
+
+
+def test_the_summary_is_the_same_in_any_order(trial):
+    parts = [trial.reset_index()[first : first + 1000] for first in range(0, 4000, 1000)]
+    forward, backward = census.Summary.of(parts), census.Summary.of(parts[::-1])
+    pd.testing.assert_frame_equal(forward.worst, backward.worst)
+    assert (forward.quantile(0), forward.quantile(0.5), forward.totals["biased output"]) == (
+        32,
+        104,
+        trial["biased"].sum(),
+    )
+    assert forward.worst_by("saturated_share")["seed"].iloc[0] == "census/3942"
+
+
+def test_the_prediction_learns_only_from_its_own_rows(trial):
+    table = trial[:60].assign(role=["fit", "test"] * 30, verified=True)
+    table["mhash_s"] = (
+        4e4 / (table["needed_loads"] * (1 - table["hot_share"])) * np.where(table["role"] == "test", 2, 1)
+    )
+    assert census.with_predictions(table).groupby("role")["error"].mean().round(6).to_dict() == {"fit": 0, "test": -0.5}
+    assert census.best_of(pd.DataFrame({"mhash_s": [1, 1, 3, 3]}))["gain"].tolist() == [1, 1.25]
+
+
+def parameters(folder, **values):
+    shared = {"device": "cpu", "closed_form": True, "results_dir": folder, "nonces": 256, "programs": 4096}
+    return census.Parameters(**shared | values)
+
+
+def test_a_rule_is_a_plain_function(tmp_path):
+    def few_loads(program):
+        return program.loads_per_hash < 128
+
+    p = parameters(tmp_path, rule_programs=100)
+    with p.start() as run:
+        table = census.trial(run, p, few_loads)
+        with pytest.raises(TypeError, match="must return True or False"):
+            census.trial(run, p, lambda program: None)
+    assert (table["accepted"] == (table["loads_per_hash"] < 128)).all()
+    assert census.rule_effect(table).loc["programs"].tolist() == [100, table["accepted"].sum()]
+
+
+def stored(folder):
+    table = ig.load_results(folder, "census", "programs")
+    return table.drop(columns=["run_name", "run_id", "started"])
+
+
+@pytest.fixture(scope="module")
+def in_process(tmp_path_factory):
+    p = parameters(tmp_path_factory.mktemp("census"))
+    with p.start() as run:
+        census.summary(run, p)
+    return stored(p.results_dir)
+
+
+def test_a_local_cluster_gives_the_same_census(tmp_path, in_process):
+    p = parameters(tmp_path, scheduler="local")
+    with p.start() as run:
+        census.summary(run, p)
+        assert run.ask(lambda device: os.getpid()) != os.getpid()
+    pd.testing.assert_frame_equal(stored(tmp_path), in_process)
+
+
+def test_a_worker_killed_midway_loses_and_doubles_nothing(tmp_path, in_process):
+    import distributed
+
+    def dying(device, **part):
+        busy, died = tmp_path / "busy", tmp_path / "died"
+        if part["numbers"].start == 1536 and not died.exists():
+            died.touch()
+            os._exit(9)
+        busy.touch(exist_ok=False)  # fails if two points share the device
+        rows = census._part(device, **part)
+        busy.unlink()
+        return rows.assign(cache=Path(os.environ["POCL_CACHE_DIR"]).parent.name)
+
+    settings = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(**settings) as cluster:
+        p = parameters(tmp_path, scheduler=cluster.scheduler_address)
+        with p.start() as run:
+            run.sweep(dying, p.parts(p.seed, p.programs), "programs")
+    table = stored(tmp_path)
+    assert (tmp_path / "died").exists()
+    assert table["cache"].nunique() > 1
+    pd.testing.assert_frame_equal(table.drop(columns="cache"), in_process)
+
+
+def test_a_bad_scheduler(tmp_path):
+    with pytest.raises(ValueError, match="scheduler must be"):
+        parameters(tmp_path, scheduler="locl").start()

@@ -1,0 +1,199 @@
+"""The conformance checks pass on sound devices, and catch every planted fault."""
+
+import os
+import time
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from support import CLOSED, EVERY_OP, SMALL, need_program, python
+
+import igneum_lab as ig
+from igneum_lab.checks import edge, faults, fuzz, suite
+from igneum_lab.checks.cases import Case, MismatchError
+from igneum_lab.checks.faults import FAULTS, Fault
+from igneum_lab.checks.sandbox import Sandbox
+from igneum_lab.checks.sanitizers import sanitize
+from igneum_lab.core.primitives import seed_words
+
+
+@pytest.fixture(scope="module")
+def shared(backend):
+    with Sandbox(backend) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def sandbox(shared):
+    shared.patch, shared.exchange, shared.deadline = str, None, 300
+    return shared
+
+
+def test_a_sound_device_passes_everything(sandbox):
+    table = pd.concat(
+        [
+            ig.check_dataset(sandbox, SMALL),
+            ig.check_fuzz(sandbox, SMALL, 4, lever_count=4),
+            ig.check_edge(sandbox, SMALL),
+            ig.check_stats(sandbox, SMALL, nonces=2**16),
+            ig.check_determinism(sandbox, SMALL, nonces=2**12),
+            ig.check_memory(sandbox, SMALL, nonces=2**12),
+        ]
+    )
+    assert table.query("not passed")["detail"].tolist() == []
+    assert table["check"].value_counts().to_dict() == {
+        "edge": 22,
+        "fuzz": 8,
+        "memcheck": 5,
+        "determinism": 4,
+        "dataset": 3,
+        "stats": 3,
+    }
+
+
+def test_the_fuzz_stream_is_the_prototypes():
+    def draws(state):
+        while True:
+            z = state = (state + 0x9E3779B97F4A7C15) % 2**64
+            z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+            z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+            yield z ^ z >> 31
+
+    w = seed_words("fuzz/m")
+    stream = draws(w[0] | w[1] << 32)
+    for index, (program, log2_words, bases) in enumerate(fuzz.prototype_stream("m", 5)):
+        assert program.seed == f"m/{index}/{next(stream):016x}"
+        assert log2_words == (24, 26, 28)[next(stream) % 3]
+        assert bases == [next(stream) % 2**32 for _ in range(4)]
+
+
+def test_a_weak_program_is_not_blamed_on_the_device():
+    row = ig.check_stats("cpu", replace(CLOSED, log2_words=20), "census/1282", nonces=2**16).iloc[0]
+    assert (row["passed"], row["blame"]) == (False, "program")
+    assert "bit 58" in row["detail"]
+
+
+def test_an_edge_case_must_really_reach_its_operands():
+    case = edge.edge_programs(SMALL)["0 − 1"]
+    with pytest.raises(MismatchError, match="the case is broken"):
+        edge._check(
+            ig.open_device("cpu"), replace(case, program=case.program.edit(case.operands[0][0] - 1, op="mul")), SMALL
+        )
+
+
+def crash(device):
+    os._exit(3)
+
+
+def hang(device):
+    time.sleep(600)
+
+
+def greet(device):
+    return device.backend
+
+
+def test_a_crash_or_hang_is_a_failed_row_and_the_next_case_runs():
+    with Sandbox("cpu", deadline=2) as sandbox:
+        table = suite.table(
+            sandbox, [Case("x", function.__name__, function) for function in (crash, greet, hang, greet)]
+        )
+    assert table["passed"].tolist() == [False, True, False, True]
+    assert table["detail"].tolist() == ["cpu crashed with status 3.", "cpu", "cpu hung: no answer in 2 s.", "cpu"]
+
+
+def test_a_kernel_that_never_returns(opencl):
+    if opencl.is_gpu:
+        pytest.skip("this would hold a real GPU until its driver gave up")
+    with Sandbox(
+        "opencl",
+        patch=Fault(r"out\[THREAD\] = fold", r"while (((volatile GLOBAL u64*)out)[0] != 1) {} \g<0>"),
+        deadline=6,
+    ) as sandbox:
+        assert "hung" in ig.check_fuzz(sandbox, CLOSED, 1, lever_count=0)["detail"][0]
+
+
+def test_checks_run_from_a_script_with_no_main_guard(tmp_path):
+    (tmp_path / "s.py").write_text(
+        "import igneum_lab as ig\nprint(ig.check_dataset('cpu', ig.Dataset('d', 8, True))['passed'].all())"
+    )
+    assert python("s.py", cwd=tmp_path).stdout == "True\n"
+
+
+@pytest.mark.parametrize("name", [name for name, fault in FAULTS.items() if fault.op])
+def test_the_bisect_names_each_planted_op(gpu_backend, sandbox, name):
+    sandbox.patch = fault = FAULTS[name]
+    assert any(i.op == fault.op for i in EVERY_OP.instructions)
+    report = ig.bisect(EVERY_OP, SMALL, sandbox, base=77, shrink=False)
+    index, planted = next((index, i) for index, i in enumerate(EVERY_OP.instructions) if i.op == fault.op)
+    assert (report.failed, report.iteration, report.instruction, report.register) == (True, 0, index, planted.dst)
+    if name.startswith("wrong"):
+        assert (report.lane, report.got ^ report.expected) == (5, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "catchers"),
+    [
+        ("wrong mad", {"self-test", "fuzz", "edge", "stats", "determinism", "memcheck"}),
+        ("unwritten lane", {"self-test", "fuzz", "edge", "stats", "determinism", "memcheck"}),
+        ("wrong shuffle width", {"self-test", "edge"}),
+        ("missing mask", {"fuzz", "memcheck"}),
+        ("flipped dataset word", {"dataset"}),
+    ],
+)
+def test_which_checks_catch_a_fault(gpu_backend, sandbox, name, catchers):
+    row = faults.plant(sandbox, name, sanitizers=False)
+    assert row["caught"]
+    assert {check for check in catchers if not row[check]} == set()
+
+
+@pytest.mark.parametrize(
+    ("name", "finding"),
+    [
+        (None, "no findings"),
+        ("missing mask", "Invalid read"),
+        ("missing barrier", "data race"),
+        ("missing barrier in the tally", "data race"),
+    ],
+)
+def test_oclgrind(name, finding):
+    need_program("oclgrind")
+    [row] = sanitize("cpu", FAULTS.get(name, str))
+    assert (row["passed"], finding in row["detail"]) == (name is None, True), row["detail"]
+
+
+def test_a_mismatch_says_everything_and_points_to_the_bisect(opencl):
+    opencl.plant(FAULTS["unwritten lane"])
+    detail = ig.check_fuzz(opencl, SMALL, 1, lever_count=0)["detail"][0]
+    for part in (
+        "igneum-fuzz-2026-10-03/0/",
+        "2^14 words",
+        "lanes [17]",
+        "0xaaaaaaaaaaaaaaaa",
+        "igneum-lab bisect --device=opencl:0",
+        "  63  ",
+    ):
+        assert part in detail
+
+
+def test_shrinking_works_when_tracing_hides_the_fault(gpu_backend, sandbox, tmp_path):
+    sandbox.patch = Fault(r"(mulhi32\(r\d, r\d\))(;.*\n)(?! +RECORD)", r"\1 + (u32)(lane == 3u)\2")
+    program = replace(EVERY_OP, instructions=EVERY_OP.instructions[:32])
+    report = ig.bisect(program, SMALL, sandbox, save_to=tmp_path / "case")
+    assert (report.hidden_by_tracing, report.instruction) == (True, None)
+    assert "tracing hides the fault" in str(report)
+    assert ([i.op for i in report.shrunk.instructions], report.shrunk.iterations) == (["mulhi"], 1)
+
+    def reproduce():
+        return python(tmp_path / "case" / "reproduce.py", check=False)
+
+    assert reproduce().stdout.endswith("1 of 32 lanes are wrong\n")
+    [kernel] = (tmp_path / "case").glob("kernel.*")
+    kernel.write_text(kernel.read_text().replace(" + (u32)(lane == 3u)", ""))
+    assert reproduce().returncode == 0
+    with pytest.raises(FileExistsError):
+        ig.bisect(program, SMALL, sandbox, save_to=tmp_path / "case")
+
+
+def test_a_sound_device_has_nothing_to_bisect(sandbox):
+    assert not ig.bisect(EVERY_OP, SMALL, sandbox).failed

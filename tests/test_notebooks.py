@@ -1,0 +1,130 @@
+"""Every notebook, run small under papermill as users run it."""
+
+import importlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+
+import nbformat
+import papermill
+import psutil
+import pytest
+from support import NASTY, ROOT, available, need, python
+
+import igneum_lab as ig
+
+NOTEBOOKS = sorted(path.stem for path in (ROOT / "notebooks").glob("*.ipynb") if not path.name.startswith("out"))
+SMALL = {
+    "sweep": ("opencl", "wide_frac 25% load_weight 10,25 programs 2 seconds 0.02"),
+    "conformance": ("cpu", "fuzz 2 nonces_log2 12 closed_form yes"),
+    "launch_shape": ("opencl", "longest 2 seconds 0.02 closed_form true"),
+    "statistics": ("cpu", "programs 1 sample_log2 16 nonces_log2 16 controls 1"),
+    "shortcut": ("cpu", "programs 1 load_weight 25 wide_frac 50 cache_log2 12 item_rounds 8 seconds 0.01"),
+    "census": ("cpu", "programs 600 timed_programs 8 rule_programs 50 seconds 0.01 closed_form true"),
+    "miners": ("cpu", ""),
+    "benchmarks": ("cpu", "seconds 0.1 whole_sweep false"),
+    "tour": ("cpu", ""),
+}
+
+
+def command(name, folder, flags="", *more):
+    words = f"dataset_log2 14 {flags}".split()
+    pairs = [part for pair in zip(words[::2], words[1::2]) for part in ("-p", *pair)]
+    return [
+        "-m",
+        "papermill",
+        ROOT / "notebooks" / f"{name}.ipynb",
+        folder / "out.ipynb",
+        "-r",
+        "results_dir",
+        folder,
+        *pairs,
+        *more,
+    ]
+
+
+def outputs(folder):
+    return [output for cell in nbformat.read(folder / "out.ipynb", 4).cells for output in cell.get("outputs", ())]
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_it_runs_with_a_nasty_seed(name, tmp_path):
+    device, flags = SMALL[name]
+    need(available(device), f"an {device} device")
+    python(*command(name, tmp_path, f"device {device} {flags}", "-r", "seed", NASTY), cwd=tmp_path)
+    shown = outputs(tmp_path)
+    assert not [output.text for output in shown if "Warning" in output.get("text", "")]
+    assert name == "conformance" or any("image/png" in output.get("data", ()) for output in shown)
+    assert not any("火 <b>" in output.get("data", {}).get("text/html", "") for output in shown)
+    if name == "miners":
+        assert "These are the published measurements" in shown[-1].data["text/plain"]
+    elif name != "tour":
+        table = ig.load_results(tmp_path, name)
+        assert table["complete"].all()
+        assert name == "benchmarks" or table["verified"].dropna().all()
+    if name == "sweep":
+        assert table[["load_weight", "wide_frac"]].values.tolist() == [[25, 0], [10, 25], [25, 25]] * 2
+        assert table["seed"].unique().tolist() == [NASTY, f"{NASTY}/epoch1"]
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_it_is_committed_clean_and_its_help_lists_every_parameter(name):
+    notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert not any(cell.outputs or cell.execution_count for cell in code)
+    assert all(len(cell.source.splitlines()) <= 8 for cell in code[1:])
+
+    defaults, helped = {}, papermill.inspect_notebook(ROOT / "notebooks" / f"{name}.ipynb")
+    exec(code[0].source, {}, defaults)
+    defaults.pop("__annotations__", None)
+    assert list(helped) == [key for key in defaults if not key.startswith("__")]
+    assert all(entry["help"] and entry["inferred_type_name"] != "None" for entry in helped.values())
+    module = importlib.import_module(f"igneum_lab.{'present' if name == 'tour' else 'experiments'}.{name}")
+    assert module.Parameters.read(defaults).day == "2026-10-03"
+    assert name == "tour" or set(helped) == set(module.Parameters.model_fields)
+
+
+def test_bad_parameters_fail_before_anything_is_measured(tmp_path):
+    done = python(*command("sweep", tmp_path, "wide_frak 25 seed 007"), check=False, cwd=tmp_path)
+    assert done.returncode == 1
+    assert "did you mean wide_frac?" in done.stderr
+    assert "-r seed" in done.stderr
+    assert ig.load_results(tmp_path).empty
+
+
+def test_a_parameter_file_saved_on_windows(tmp_path):
+    text = "wide_frac: [0, 50]\nload_weight: 25\nprograms: 1\nclosed_form: yes\ndevice: cpu\nday: 2026-10-04\n"
+    (tmp_path / "p.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    python(*command("sweep", tmp_path, "", "-f", "p.yaml"), cwd=tmp_path, env=os.environ | {"PYTHONUTF8": "1"})
+    assert ig.load_results(tmp_path)[["wide_frac", "day"]].values.tolist() == [[0, "2026-10-04"], [50, "2026-10-04"]]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="POSIX signals")
+def test_ctrl_c_leaves_an_incomplete_run_that_its_printed_name_resumes(tmp_path):
+    arguments = command(
+        "sweep", tmp_path, "device cpu closed_form true load_weight 25 wide_frac 0 programs 5 seconds 0.8"
+    )
+    with (tmp_path / "log").open("w") as log:
+        child = psutil.Popen(
+            [sys.executable, *arguments],
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            cwd=tmp_path,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        while len(ig.load_results(tmp_path)) < 2:
+            assert child.poll() is None
+            time.sleep(0.05)
+        kernels = child.children()
+        child.send_signal(signal.SIGINT)
+        child.wait(120)
+        psutil.wait_procs(kernels, 60)
+    before = ig.load_results(tmp_path)
+    assert not before["complete"].any()
+    python(*arguments, "-p", "run_name", re.search(r"run_name: (\S+)", (tmp_path / "log").read_text())[1], cwd=tmp_path)
+    after = ig.load_results(tmp_path)
+    assert (len(after), after["complete"].all()) == (5, True)
+    assert after["mhash_s"][: len(before)].tolist() == before["mhash_s"].tolist()
