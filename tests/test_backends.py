@@ -110,7 +110,9 @@ def test_tally(device):
 @pytest.mark.parametrize("width", [1, 16, 32])
 def test_probes_really_read(device, width):
     indices = mix32(np.arange(7 * 64, (7 + 1024) * 64, dtype=np.uint32)) * width & CLOSED.mask
-    wanted = np.bitwise_xor.reduce(ig.Reference(CLOSED).words(indices).reshape(1024, 64), axis=1)
+    if (device.backend, width) == ("cpu", 32):
+        indices = indices[:, None] + np.uint32([0, 16])
+    wanted = np.bitwise_xor.reduce(ig.Reference(CLOSED).words(indices).reshape(1024, -1), axis=1)
     for probe in device.probes(CLOSED, width):
         probe.launch(7, 1024)
         assert (probe.first_words(1024) == wanted).all()

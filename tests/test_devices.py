@@ -100,12 +100,13 @@ def test_a_wrong_device_fails_its_self_test(gpu_backend):
 
 def test_sub_groups_of_16_use_local_memory(shuffling):
     shuffling.plant(Fault(r"__kernel __attribute__", r"__attribute__((intel_reqd_sub_group_size(16))) \g<0>"))
-    with pytest.warns(UserWarning, match="sub-groups have 16"):
+    with pytest.warns(UserWarning, match="falls back to"):  # PoCL still reports 32, so the self-test must catch it
         assert shuffling.compile(EVERY_OP, SMALL).details["exchange"] == "local"
     assert_hashes(shuffling, EVERY_OP, SMALL)
 
 
-def test_the_width_is_read_from_each_built_kernel(shuffling, monkeypatch):
+@pytest.mark.parametrize("width", [16, 64])
+def test_the_width_is_read_from_each_built_kernel(shuffling, monkeypatch, width):
     assert shuffling.compile(EVERY_OP, SMALL).details == {
         "strategy": "direct",
         "group": 32,
@@ -114,9 +115,9 @@ def test_the_width_is_read_from_each_built_kernel(shuffling, monkeypatch):
     }
     assert shuffling.compile(EVERY_OP, SMALL, group=64).details["exchange"] == "local"
     assert_hashes(shuffling, EVERY_OP, SMALL, count=96, group=64)
-    monkeypatch.setattr(shuffling.runtime, "describe", lambda kernel, group: {"sub_group": 64})
+    monkeypatch.setattr(shuffling.runtime, "describe", lambda kernel, group: {"sub_group": width})
     assert shuffling.compile(EVERY_OP, SMALL).details["exchange"] == "local"
-    with pytest.raises(ig.DeviceError, match="sub-groups have 64"):
+    with pytest.raises(ig.DeviceError, match=f"sub-groups have {width}"):
         shuffling.compile(EVERY_OP, SMALL, exchange="khr")
 
 

@@ -16,12 +16,12 @@ def test_a_good_generator_gives_even_p_values():
     assert 0.3 < (table["p"] < 0.5).mean() < 0.6
 
 
+CATCHERS = "bit frequency", "bit pairs", "lane correlation", "half collisions", "avalanche matrix", "avalanche mean"
+
+
 @pytest.mark.parametrize(
     ("defect", "test"),
-    zip(
-        battery.DEFECTS,
-        ["bit frequency", "bit pairs", "lane correlation", "half collisions", "avalanche matrix", "avalanche mean"],
-    ),
+    list(zip(battery.DEFECTS, CATCHERS, strict=True)),
 )
 def test_each_defect_is_caught_by_its_test(defect, test):
     table = battery.judged(pd.DataFrame(statistics._control(None, defect, "key")).assign(key=0), "key")

@@ -117,7 +117,7 @@ class Probe(Work):
 
     @abstractmethod
     def first_words(self, count: int) -> Words:
-        """For each unit of the last launch, the xor of its reads' first words."""
+        """For each unit of the last launch, the xor of its reads' first words. On cpu, 32 words are two reads."""
 
 
 class Miner(Work):

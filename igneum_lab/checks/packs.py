@@ -65,9 +65,8 @@ def check_pack(folder: str | os.PathLike[str], device: Target = "auto", *, bench
     rows["blame"] = rows["blame"].replace("device", "pack")
     notes = {"kernels": "no kernel was run: the cpu backend cannot run a pack's kernels"} if backend == "cpu" else {}
     notes |= {name: "not checked: the file is missing" for name in pack.files() if not (folder / name).exists()}
-    for name, note in notes.items():
-        rows.loc[len(rows)] = ["pack", name, None, "", note]
-    return rows
+    not_run = pd.DataFrame([["pack", name, None, "", note] for name, note in notes.items()], columns=rows.columns)
+    return pd.concat([rows, not_run], ignore_index=True) if notes else rows
 
 
 def _is_unedited_pack(folder: Path) -> bool:

@@ -73,7 +73,7 @@ def _wload(x: Operands) -> Words:
 # The generator walks the weights in this order, and a program as data holds an op's position in it.
 # So a new op goes last, with weight 0.
 _TABLE = (
-    Op("load", 25, "DATASET({a} & mask)", lambda x: x.dataset(x.a & x.last_word), xors=True),
+    Op("load", 25, "DATASET({a} & mask)", lambda x: x.dataset(x.a & np.uint32(x.last_word)), xors=True),
     Op("add", 12, "{d} + {a} + ((({sel} >> {bit}) & 1u) ? {imm2} : {imm})", _add),
     Op("xor", 10, "{a}", lambda x: x.a, xors=True),
     Op("mul", 8, "{d} * {a}", lambda x: x.d * x.a),

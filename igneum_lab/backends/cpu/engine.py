@@ -114,19 +114,23 @@ class Engine:
     def __init__(
         self, dataset: Dataset, cache: Any = None, stored: Any = None, stored_words: int = 0, keep_every: int = 1
     ) -> None:
-        self._held = cache, stored
         c = memory_code.constants(dataset, stored_words, keep_every)
-        self._memory = c, stored and stored.array, cache and cache.array
+        self._held = c, cache, stored
+        self._memory = c.ctypes.data, stored and stored.array.ctypes.data, cache and cache.array.ctypes.data
         self._run = native(program_code.run)
+        self._last: tuple[Program | None, Any] = None, None
 
     def hash_into(self, out: Hashes, program: Program, bases: Words, threads: int | None = None) -> None:
-        job = _job(program.seed_words, program.iterations, program.code)
+        last, job = self._last
+        if program is not last:
+            job = _job(program.seed_words, program.iterations, program.code)
+            self._last = program, job
 
         def piece(first: int, count: int) -> None:
             self._run(*self._memory, job, bases[first:], count, out[first * LANES :], None)
 
         if len(bases) <= TILE // LANES:
-            piece(0, len(bases))
+            self._run(*self._memory, job, bases, len(bases), out, None)
         else:
             spread(piece, len(bases), TILE // LANES, 256, threads)
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
+import numpy as np
 from llvmlite import ir
 
 WIDTH = 16
@@ -194,7 +195,7 @@ class Native:
         self._function = ctypes.CFUNCTYPE(None, *kinds)(self._engine.get_function_address(body.__name__))
 
     def __call__(self, *values: Any) -> None:
-        self._function(*(value.ctypes.data if hasattr(value, "ctypes") else value for value in values))
+        self._function(*(value.ctypes.data if isinstance(value, np.ndarray) else value for value in values))
 
 
 def _parameters(body: Callable[..., None]) -> list[type]:

@@ -1,5 +1,8 @@
 """The engine's dataset side: filling the cache, deriving items 16 to a vector, and fetching words."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
+
 import numpy as np
 
 from ...core.dataset import (
@@ -30,10 +33,11 @@ def constants(dataset: Dataset, stored_words: int = 0, keep_every: int = 1) -> W
     return np.array([*head, keep_every.bit_length() - 1, *dataset.key, *mixer.rot, *mixer.mul, *mixer.rc], np.uint32)
 
 
-def _double_round(s: list[Value], col: list, diag: list) -> list[Value]:
+def _double_round(s: list[Value], col: list, diag: list, between: Callable[[], None] = lambda: None) -> list[Value]:
     for quarters, rotations in ((COLUMNS, col), (DIAGONALS, diag)):
         for a, b, c, d in quarters:
             s[a], s[b], s[c], s[d] = quarter(s[a], s[b], s[c], s[d], rotations)
+            between()
     return s
 
 
@@ -72,16 +76,22 @@ def recompute_lines(f: Function, c: Pointer, lines: Pointer, wanted: Pointer) ->
         lines.store_matrix([(step <= distance).select(*pair) for pair in zip(ahead.matrix(), lines.matrix())])
 
 
+def _prefetch_next(cache: Pointer, places: Pointer, order: Iterator[int]) -> None:
+    cache.prefetch(places[next(order)])
+
+
 def derive(f: Function, c: Pointer, cache: Pointer, items: Pointer, count: Value, states: Pointer) -> None:
     """Derive `count` items into `states`, a matrix for each 16, held word by word.
 
     All items take each round together, so that one vector's lines arrive while the others are mixed.
+    A vector's prefetches are spread through the next one's arithmetic: in a burst, they stall the core.
     """
     lines, places = f.local(MATRIX), f.local(TILE)
     rotations = [f.zeros + c[ROT + k] for k in range(8)]
     for i in f.range(count, WIDTH):
         start = [f.zeros + c[KEY + k] for k in range(8)] + [items.vector(i) * c[MUL + k] + c[RC + k] for k in range(8)]
         (states + i * LINE_WORDS).store_matrix(start)
+        places[i] = f.zeros
     lines.store_matrix([f.zeros] * LINE_WORDS)
     for r in f.range(c[ROUNDS] + 1):
         for i in f.range(count, WIDTH):
@@ -90,12 +100,16 @@ def derive(f: Function, c: Pointer, cache: Pointer, items: Pointer, count: Value
                 lines.store_matrix(f.transpose([cache.vector(places[i + k]) for k in range(WIDTH)]))
                 with f.when(c[KEEP_LOG2] > 0):
                     f.call(recompute_lines, c, lines, state)
-            pairs = enumerate(zip(state.matrix(), lines.matrix()))
-            s = [(word ^ line ^ c[RC + k] + (r + 1) * G32) * c[MUL + k] for k, (word, line) in pairs]
-            s = _double_round(s, rotations[:4], rotations[4:])
-            places[i] = ((s[0] & c[LINE_MASK]) >> c[KEEP_LOG2]) * LINE_WORDS
+            previous = places + ((i > 0).select(i, count) - 1 >> 4) * WIDTH
+            s, prefetch = [], partial(_prefetch_next, cache, previous, iter(range(WIDTH)))
+            for k, (word, line) in enumerate(zip(state.matrix(), lines.matrix())):
+                s.append((word ^ line ^ c[RC + k] + (r + 1) * G32) * c[MUL + k])
+                if k % 2 == 0:
+                    prefetch()
+            s = _double_round(s, rotations[:4], rotations[4:], between=prefetch)
+            places[i] = (r < c[ROUNDS]).select(((s[0] & c[LINE_MASK]) >> c[KEEP_LOG2]) * LINE_WORDS, 0)
             state.store_matrix(s)
-            with f.when(r < c[ROUNDS]):
+            with f.when(count <= 2 * WIDTH):  # too few vectors for any to wait its turn
                 for k in range(WIDTH):
                     cache.prefetch(places[i + k])
 
@@ -130,7 +144,11 @@ def fetch(f: Function, c: Pointer, stored: Pointer, cache: Pointer, index: Point
         items, lanes, missing = f.local(TILE + WIDTH), f.local(TILE), f.local(1)
         states = f.local(TILE * LINE_WORDS)
         missing[0] = 0
-        for i in f.range(count):  # no branch on whether a word is stored: that is unpredictable
+        with f.when(stored_words.equals(0)):
+            for i in f.range(count, WIDTH):
+                items[i], lanes[i] = index.vector(i) >> 4, i + f.lanes
+            missing[0] = count
+        for i in f.range(count, start=missing[0]):  # no branch on whether a word is stored: that is unpredictable
             kept = index[i] < stored_words
             stored.prefetch(kept.select(index[i], 0))
             items[missing[0]], lanes[missing[0]] = index[i] >> 4, i

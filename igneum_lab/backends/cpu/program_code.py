@@ -47,6 +47,7 @@ SEED_WORDS, ITERATIONS, LENGTH, CODE = 0, 8, 9, 10
 # A log is a count of rows, a vector that counts saturated reads, and a row of indices for each fetch.
 LOG_LENGTH, LOG_SATURATED, LOG_ROWS = 0, WIDTH, 2 * WIDTH
 LOG_ROW = TILE + WIDTH  # padded, so that a column does not crowd into a few sets of the L1 cache
+LOOK_AHEAD = 32  # instructions
 BLOCK = 8  # indices that are compared with all earlier ones in one pass
 
 
@@ -98,6 +99,25 @@ def _run_tile(
                 log[LOG_ROWS + log[LOG_LENGTH] * LOG_ROW + i] = index.vector(i)
             log[LOG_LENGTH] += 1
 
+    def read_ahead(position: Value) -> None:
+        """One warp has too few reads to hide their latency, so fetch every coming load whose address is known."""
+        sources, count, written, at = f.local(REGISTERS), f.local(1), f.local(1), f.local(1)
+        count[0], written[0], at[0] = 0, 0, position
+        for _ in f.range(LOOK_AHEAD):
+            op, dst, src = (job[CODE + at[0] * len(FIELDS) + k] for k in range(3))
+            with f.when(op.equals(OPCODES["load"]) & ((unchanged[0] | written[0]) >> src & 1).equals(0)):
+                for i in range(0, LANES, WIDTH):
+                    index[count[0] * LANES + i] = r.vector(src * TILE + i) & c[MASK]
+                sources[count[0]] = src
+                count[0] += 1
+                unchanged[0] |= 1 << src
+            written[0] |= 1 << dst
+            at[0] = (at[0] + 1 < job[LENGTH]).select(at[0] + 1, 0)
+        f.call(fetch, c, stored, cache, index, count[0] * LANES, term)
+        for k in f.range(count[0]):
+            for i in range(0, LANES, WIDTH):
+                loaded[sources[k] * TILE + i] = term.vector(k * LANES + i)
+
     def xor_into(d: Pointer, terms: Pointer) -> None:
         for i in f.range(lanes, WIDTH):
             d[i] = d.vector(i) ^ terms.vector(i)
@@ -123,6 +143,8 @@ def _run_tile(
                             term[i] = a.vector(i ^ mask & WIDTH).exchange(mask)
                         xor_into(d, term)
                     elif name == "load":
+                        with f.when((unchanged[0] >> src & 1).equals(0) & log.given.select(0, lanes).equals(LANES)):
+                            read_ahead(position)
                         for i in f.range(lanes, WIDTH):
                             index[i] = a.vector(i) & c[MASK]
                         with f.when((unchanged[0] >> src & 1).equals(0)):
