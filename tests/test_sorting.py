@@ -112,6 +112,18 @@ def test_other_backends_refuse_to_sort_and_fastest_is_direct(opencl, name):
         assert device.compile(EVERY_OP, SMALL, strategy="fastest").details["strategy"] == "direct"
 
 
+def test_miners_share_one_batch_and_free_it(opencl):
+    opencl.self_test().stored(SMALL)
+    opencl.output.reserve(2**17)
+    before, program = opencl.runtime.allocated, ig.Program(SKEWED.instructions[:4], iterations=1)
+    miners = [SortedMiner(opencl, program, SMALL, Options(memory=n * 2**18), Shape(5, group=64)) for n in (2, 3, 4)]
+    for miner in miners:
+        miner.launch(0, miner.capacity)
+    assert 0 < opencl.runtime.allocated - before <= 2**20
+    del miners, miner
+    assert opencl.runtime.allocated == before
+
+
 def test_it_refuses_what_cannot_fit(opencl):
     with pytest.raises(ig.DeviceError, match="cannot work with 1 KiB"):
         SortedMiner(opencl, SKEWED, SMALL, Options(memory=1024), Shape(5, group=64))

@@ -171,7 +171,8 @@ def with_predictions(table: pd.DataFrame) -> pd.DataFrame:
     """Fit the time of a hash to the rows whose role is "fit", with no negative cost, and predict every row."""
     fit = table[(table["role"] == "fit") & table["verified"]]
     weights, _ = optimize.nnls(_costs(fit) * fit[["mhash_s"]].to_numpy(), np.ones(len(fit)))
-    predicted = 1 / (_costs(table) @ weights)
+    times = _costs(table) @ weights
+    predicted = 1 / np.where(times > 0, times, np.nan)  # a fit to very few rows can leave a program no cost
     return table.assign(predicted_mhash_s=predicted, error=predicted / table["mhash_s"] - 1)
 
 

@@ -4,7 +4,7 @@ import secrets
 import time
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -36,7 +36,7 @@ class GpuDevice(Device):
         self.last_source = ""  # of the hash kernel that was built last, for reproducers
         self._module = lru_cache(maxsize=64)(runtime.compile)
         self._tool = lru_cache(maxsize=None)(self._load_tool)
-        self.scratch: weakref.WeakSet[Buffer] = weakref.WeakSet()  # what live sorting miners can share
+        self.shared: MutableMapping[type, Any] = weakref.WeakValueDictionary()  # among miners, while one lives
         self.output = GpuOutput(runtime, self._tool, self.group)
 
     def plant(self, patch: Callable[[str], str]) -> None:

@@ -69,6 +69,20 @@ class Plan:
         return 4 * tiles * (self.tile_words + 2**self.shape.slices_log2)
 
 
+class Scratch:
+    """A batch's state. It lives for one launch only, so a device's sorting miners share it."""
+
+    def __init__(self) -> None:
+        self.buffer = Buffer(None, 0)
+
+    def reserve(self, device: "GpuDevice", size: int) -> Buffer:
+        if self.buffer.size < size:
+            self.buffer = Buffer(None, 0)  # free the old one first
+            device.require("the sorted strategy's batch", size)
+            self.buffer = device.runtime.allocate(size)
+        return self.buffer
+
+
 class SortedMiner(Miner):
     def __init__(
         self, device: "GpuDevice", program: Program, dataset: Dataset, options: Options, shape: Shape | None = None
@@ -77,14 +91,14 @@ class SortedMiner(Miner):
         if options.group or options.exchange:
             raise ValueError("the sorted strategy shapes its own kernels, so it takes no group or exchange")
         runtime, shape = device.runtime, shape or Shape.fitting(device, dataset)
-        self._device, self._dataset, self._state = device, device.stored_buffer(dataset), Buffer(None, 0)
+        self._device, self._dataset = device, device.stored_buffer(dataset)
+        self._scratch = device.shared.setdefault(Scratch, Scratch())
         start = time.perf_counter()
         self._plan = plan = Plan(program, dataset, shape)
 
         self.step = 2 * shape.runs * shape.tile
         step_bytes = plan.state_bytes(2 * shape.runs) + 8 * self.step
-        reusable = device.output.buffer.size + max((buffer.size for buffer in device.scratch), default=0)
-        room = int(0.9 * (runtime.free_memory() + reusable))
+        room = int(0.9 * (runtime.free_memory() + device.output.buffer.size + self._scratch.buffer.size))
         memory = options.memory or min(DEFAULT_MEMORY, room)
         if not step_bytes <= memory <= room:
             raise DeviceError(
@@ -114,7 +128,7 @@ class SortedMiner(Miner):
         runtime, output, shape = self._device.runtime, self._device.output, self._plan.shape
         tiles = -(-count // self.step) * shape.runs  # in each half
         output.reserve(count)
-        state, other_waits = self._reserve(self._plan.state_bytes(2 * tiles)), False
+        state, other_waits = self._scratch.reserve(self._device, self._plan.state_bytes(2 * tiles)), False
         for level, kernel in zip(self._plan.schedule.levels, self._kernels):
             for half in (0, 1):
                 arguments = self._dataset, state, tiles, half, other_waits, output.buffer, base
@@ -129,14 +143,3 @@ class SortedMiner(Miner):
         self.launch(base, count)
         own = output.take()
         return sum(output.differences(size, own, offset) for offset, size, _ in other.launches(base, count))
-
-    def _reserve(self, size: int) -> Buffer:
-        """State lives for one launch only, so a device's sorting miners share a buffer where they can."""
-        if self._state.size < size:
-            self._state = max(self._device.scratch, key=lambda buffer: buffer.size, default=self._state)
-        if self._state.size < size:
-            self._state = Buffer(None, 0)
-            self._device.require("the sorted strategy's batch", size)
-            self._state = self._device.runtime.allocate(size)
-            self._device.scratch.add(self._state)
-        return self._state
