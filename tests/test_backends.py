@@ -62,7 +62,7 @@ def test_programs_and_days_change_independently(device):
 
 
 def test_a_dataset_is_kept_and_serves_smaller_ones(device):
-    stored = device.stored(SMALL)
+    stored = device.self_test().stored(SMALL)
     assert_hashes(device, EVERY_OP, replace(SMALL, log2_words=9))
     assert device.stored(SMALL) is stored
 

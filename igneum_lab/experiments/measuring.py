@@ -47,7 +47,7 @@ def budget(device: Device, seconds: float, scale: float = 1) -> float:
     """The seconds to time one contender for. A GPU is steady, so by default it needs less."""
     if not 0 <= seconds <= 600:
         raise ValueError(f"seconds must be from 0 to 600, not {seconds!r}")
-    return seconds or scale * (0.06 if device.is_gpu else 0.3)
+    return seconds or scale * (0.05 if device.is_gpu else 0.3)
 
 
 def measure(device: Device, program: Program, dataset: Dataset, seconds: float = 0, **options: Any) -> dict[str, Any]:

@@ -1,5 +1,16 @@
-"""Figures: tables in, a Figure out. There is a module for each notebook."""
+"""Figures: tables in, a Figure out. There is a module for each notebook, imported when it is first used."""
 
-from . import benchmarks, census, launch_shape, miners, shortcut, statistics, sweep, tour
+from importlib import import_module
+from types import ModuleType
 
-__all__ = ["benchmarks", "census", "launch_shape", "miners", "shortcut", "statistics", "sweep", "tour"]
+_NOTEBOOKS = ("benchmarks", "census", "launch_shape", "miners", "shortcut", "statistics", "sweep", "tour")
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in _NOTEBOOKS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(f".{name}", __name__)
+
+
+def __dir__() -> list[str]:
+    return [*_NOTEBOOKS]
