@@ -8,6 +8,7 @@ import igneum_lab as ig
 from igneum_lab.backends import timing
 from igneum_lab.backends.protocol import Work
 from igneum_lab.checks.faults import FAULTS
+from igneum_lab.experiments import benchmarks
 from igneum_lab.experiments.bench import verified_warps
 from igneum_lab.experiments.measuring import median_interval
 
@@ -49,6 +50,22 @@ def test_batches_follow_the_budget_and_contenders_take_turns(clock, rate):
     assert timing.compare(timings["slower"].rates(), timings["a"].rates())["effect"] == "lower"
 
 
+class Wide(Simulated):
+    """Every launch takes as long as one that fills the device."""
+
+    full_launch = 2**19
+
+    def launch(self, base, count):
+        return super().launch(base, max(count, 2**18))
+
+
+def test_a_short_budget_does_not_leave_a_gpu_idle(clock):
+    assert timing.time_alternately({0: Wide(clock, 2e6)}, 0.05)[0].rate == pytest.approx(2e6, rel=0.02)
+    slow = Simulated(clock, 1e5)
+    slow.full_launch = 2**19
+    assert 0.3 < max(timing.time_alternately({0: slow}, 0.05)[0].wall) < 1.1 * timing.LONGEST_LAUNCH
+
+
 def test_identical_configurations_get_no_winner():
     random = np.random.default_rng(2)
     effects = [timing.compare(*random.lognormal(0, 0.03, (2, 7)))["effect"] for _ in range(300)]
@@ -78,6 +95,13 @@ def test_a_wrong_kernel_gets_no_rate(opencl):
     row = ig.measure(opencl, EVERY_OP, SMALL, seconds=0.02)
     assert not row["verified"]
     assert np.isnan([*row["samples"], *(row[name] for name in row if "mhash_s" in name or name == "useful_gb_s")]).all()
+
+
+def test_a_cuda_benchmark_races_opencl_on_the_same_card(opencl):
+    opencl.self_test().backend = "cuda"  # so the device is its own OpenCL twin
+    rows = benchmarks._hash_rate(opencl, ig.generate(), SMALL, 0.02)
+    assert [row["target"] for row in rows] == ["≥ 0.97", "≥ 0.95"]
+    assert all(row["low"] <= row["value"] <= row["high"] for row in rows)
 
 
 def test_the_bench_takes_the_prototypes_batches_and_warps(monkeypatch):

@@ -1,5 +1,6 @@
 """What a backend hands back: memory, an output buffer, and work that can be launched and timed."""
 
+import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -39,6 +40,8 @@ class Shortcut:
     tuned: bool = True
 
     def __post_init__(self) -> None:
+        arguments.instance("stored", self.stored, numbers.Real)
+        arguments.flag("tuned", self.tuned)
         if not 0 <= self.stored < 1:
             raise ValueError(f"stored must be a fraction from 0 to below 1, not {self.stored!r}")
         if arguments.whole("keep_every", self.keep_every, 1, 64) not in (1, 2, 4, 8, 16, 32, 64):
@@ -102,6 +105,7 @@ class Work(ABC):
 
     step = LANES  # launches of a multiple of this waste nothing
     first_launch = 2**10
+    full_launch = 0  # a smaller launch leaves part of the device idle
     capacity = 2**26
 
     @abstractmethod

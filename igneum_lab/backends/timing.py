@@ -15,6 +15,7 @@ BISECT_HINT = "To find the instruction, call igneum_lab.bisect(program, dataset,
 MIN_SAMPLES, MAX_SAMPLES = 7, 200
 CHECKED_LAUNCHES = 8
 FLAT = 0.02
+LONGEST_LAUNCH = 0.5  # seconds that a slow kernel may take so as to fill the device
 
 Name = TypeVar("Name")
 
@@ -138,13 +139,16 @@ def _launch(work: Work, count: int, random: np.random.Generator) -> tuple[int, f
 
 
 def _pilot(work: Work, aim: float, batch: int | None, random: np.random.Generator) -> tuple[int, float]:
-    """A batch that takes about `aim` seconds, and the time that it took. This is the warm-up too."""
-    count = batch or min(max(work.first_launch, work.step), work.capacity)
+    """A batch that takes about `aim` seconds, or more to fill the device, and its time. This is the warm-up too."""
+    if batch:
+        return batch, _launch(work, batch, random)[1]
+    count = min(max(work.first_launch, work.step), work.capacity)
     while True:
-        took = _launch(work, count, random)[1]
-        if not batch and took > 0.7 * aim and count < work.capacity:  # a hiccup, or a driver compiling for this size?
+        took, wanted = _launch(work, count, random)[1], aim if count >= work.full_launch else LONGEST_LAUNCH
+        if took > 0.7 * wanted and count < work.capacity:  # a hiccup, or a driver compiling for this size?
             took = min(took, _launch(work, count, random)[1])
-        if batch or took > 0.7 * aim or count >= work.capacity:
+        if took > 0.7 * wanted or count >= work.capacity:
             return count, took
-        grown = int(count * min(aim / took, 32)) // work.step * work.step
+        timely, filling = count * aim / took, min(count * wanted / took, work.full_launch)
+        grown = int(min(max(timely, filling), 32 * count)) // work.step * work.step
         count = min(max(grown, count + work.step), work.capacity)

@@ -24,6 +24,7 @@ from .tools import PROBE_DEPTHS, GpuMemory, GpuOutput, GpuProbe
 
 _ITEM_ROUNDS_A_LAUNCH = 2**25
 _SEGMENTS_A_LAUNCH = 2**16
+_FULL_LAUNCH = 2**19  # about twice the threads that an H200 holds at once
 
 
 class GpuDevice(Device):
@@ -245,7 +246,7 @@ class DirectMiner(Miner):
         super().__init__(program, dataset, device.output, partial(device.judge, dataset))
         self._device, self._kernel, self._memory = device, kernel, memory
         self.details |= details
-        self.step = details["group"]
+        self.step, self.full_launch = details["group"], _FULL_LAUNCH * device.is_gpu
         self.capacity = min(Miner.capacity, 1 << (device.max_buffer // 16).bit_length() - 1)
 
     def launch(self, base: int, count: int) -> float:
