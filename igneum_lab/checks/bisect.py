@@ -97,11 +97,10 @@ def _symptom(sandbox: Sandbox, program: Program, dataset: Dataset, base: int) ->
 def _compare_hashes(device: Device, program: Program, dataset: Dataset, base: int) -> str:
     got, wanted = device.hash_range(program, dataset, base, LANES), device.judge(dataset).hash_warps(program, [base])[0]
     lanes = np.flatnonzero(got != wanted).tolist()
-    return (
-        f"{len(lanes)} of 32 lanes differ; lane {lanes[0]} is {hex64(got[lanes[0]])}, not {hex64(wanted[lanes[0]])}."
-        if lanes
-        else ""
-    )
+    if not lanes:
+        return ""
+    first = lanes[0]
+    return f"{len(lanes)} of 32 lanes differ; lane {first} is {hex64(got[first])}, not {hex64(wanted[first])}."
 
 
 def _locate(report: Report, sandbox: Sandbox, program: Program, dataset: Dataset, base: int) -> None:
@@ -141,12 +140,12 @@ def _shrink(program: Program, still_fails: Callable[[Program], bool]) -> Program
     while size and trials < MAX_SHRINK_TRIALS:
         before, start, size = program, 0, -(-size // 2)
         while start < len(program.instructions) and trials < MAX_SHRINK_TRIALS:
-            trial = replace(
-                program, instructions=[*program.instructions[:start], *program.instructions[start + size :]]
-            )
-            program, start, trials = (
-                (trial, start, trials + 1) if still_fails(trial) else (program, start + size, trials + 1)
-            )
+            kept = [*program.instructions[:start], *program.instructions[start + size :]]
+            trials += 1
+            if still_fails(trial := replace(program, instructions=kept)):
+                program = trial
+            else:
+                start += size
         if size == 1 and program is before:
             break
     return program

@@ -104,15 +104,8 @@ def _matched_pack(device: Device, program: Program, dataset: Dataset) -> Pack:
 def _recomputed(device: Device, pack: Pack) -> str:
     stated = pack.vectors
     computed = _vectors(pack.program, pack.dataset, [*stated.warps], [index for index, _ in stated.samples])
-    fields = (
-        "warps",
-        "dataset_head",
-        "dataset_last",
-        "dataset_samples",
-        "cache_head",
-        "cache_last_line",
-        "cache_fnv1a64",
-    )
+    fields = ["warps", "dataset_head", "dataset_last", "dataset_samples"]
+    fields += ["cache_head", "cache_last_line", "cache_fnv1a64"]
     if wrong := [name for name, x, y in zip(fields, asdict(stated).values(), asdict(computed).values()) if x != y]:
         raise MismatchError(f"vectors.json: {', '.join(wrong)} differ from what program.json gives on the CPU")
     count = LANES * len(stated.warps)

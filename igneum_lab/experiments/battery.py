@@ -73,9 +73,8 @@ def coin_test(name: str, heads: np.ndarray, tosses: int, label: Callable[[int], 
 def count_test(name: str, seen: np.ndarray, trials: int, chances: np.ndarray, label: Callable[[int], str]) -> Row:
     """Counts of events with the given chances."""
     p = _two_sided(stats.binom(trials, chances), seen)
-    return _family(name, p, lambda k: f"{label(k)}: {seen[k]:,} seen, {trials * chances[k]:,.1f} expected") | {
-        "trials": trials
-    }
+    row = _family(name, p, lambda k: f"{label(k)}: {seen[k]:,} seen, {trials * chances[k]:,.1f} expected")
+    return row | {"trials": trials}
 
 
 def _collisions(name: str, samples: dict[str, np.ndarray], bits: int) -> Row:

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -58,50 +58,31 @@ def _row(
     name: str, value: Any, unit: str, detail: str, *, least: float | None = None, most: float | None = None
 ) -> Row:
     """`value` is a number, or a pair of sample arrays whose ratio is meant."""
-    ratio: Row = (
-        compare(*value) if isinstance(value, tuple) else {"ratio": value, "ratio_low": None, "ratio_high": None}
-    )
+    ratio: Row = compare(*value) if isinstance(value, tuple) else {"ratio": value}
     met = None if least is None and most is None else bool((least or -np.inf) <= ratio["ratio"] <= (most or np.inf))
     target = f"≥ {least:,g}" if least else f"≤ {most:,g}" if most else ""
-    row = {"benchmark": name, "value": ratio["ratio"], "low": ratio["ratio_low"], "high": ratio["ratio_high"]}
+    row = {"benchmark": name, "value": ratio["ratio"], "low": ratio.get("ratio_low"), "high": ratio.get("ratio_high")}
     return row | {"unit": unit, "target": target, "target_value": least or most, "met": met, "measured": detail}
 
 
 def _hash_rate(device: Device, program: Program, dataset: Dataset, seconds: float) -> list[Row]:
-    work: dict[str, Work] = {
-        "hash": device.compile(program, dataset),
-        "reads": fastest_probe(device, dataset, 1, seconds / 2),
-    }
-    twins = (
-        devices().query("backend == 'opencl' and model == @device.model")
-        if device.backend == "cuda"
-        else pd.DataFrame()
-    )
-    with open_device(twins["device"].iloc[0] if len(twins) else "cpu") as twin:
-        work |= {"opencl": twin.compile(program, dataset)} if len(twins) else {}
+    work: dict[str, Work] = {"hash": device.compile(program, dataset)}
+    work["reads"] = fastest_probe(device, dataset, 1, seconds / 2)
+    with ExitStack() as stack:
+        if device.backend == "cuda":
+            for twin in devices().query("backend == 'opencl' and model == @device.model")["device"].head(1):
+                work["opencl"] = stack.enter_context(open_device(twin)).compile(program, dataset)
         timings = time_alternately(work, seconds)
     for name, timing in timings.items():
         timing.require_verified(name)
-    hashes, reads, distinct = (
-        timings["hash"].rates(),
-        timings["reads"].rates() * PROBE_READS,
-        distinct_loads(program, dataset),
-    )
-    detail = (
-        f"{np.median(hashes) / 1e6:.4g} Mhash/s × {distinct:.0f} loads, against {np.median(reads) / 1e9:.3g} G reads/s"
-    )
-    least = {"cuda": 0.97, "cpu": 0.70}.get(device.backend)
-    rows = [_row("hash rate × distinct loads", (hashes * distinct, reads), "of random reads", detail, least=least)]
-    if len(twins):
-        rows.append(
-            _row(
-                "OpenCL on the same card",
-                (timings["opencl"].rates(), hashes),
-                "of CUDA",
-                f"{timings['opencl'].rate / 1e6:.4g} Mhash/s",
-                least=0.95,
-            )
-        )
+    hashes, reads = timings["hash"].rates(), timings["reads"].rates() * PROBE_READS
+    loads, least = distinct_loads(program, dataset), {"cuda": 0.97, "cpu": 0.70}.get(device.backend)
+    detail = f"{np.median(hashes) / 1e6:.4g} Mhash/s × {loads:.0f} loads"
+    detail += f", against {np.median(reads) / 1e9:.3g} G reads/s"
+    rows = [_row("hash rate × distinct loads", (hashes * loads, reads), "of random reads", detail, least=least)]
+    if opencl := timings.get("opencl"):
+        detail = f"{opencl.rate / 1e6:.4g} Mhash/s"
+        rows.append(_row("OpenCL on the same card", (opencl.rates(), hashes), "of CUDA", detail, least=0.95))
     return rows
 
 
@@ -128,24 +109,16 @@ def _build(device: Device, program: Program, dataset: Dataset, seconds: float) -
         tuned: device.builder(dataset, device.cache(dataset), memory, tuned=tuned) for tuned, memory in memories.items()
     }
     work: dict[Any, Work] = {True: _Calls(lambda _: builders[True]()), False: _Calls(lambda _: builders[False]())}
-    work["lines"] = fastest_probe(
-        device, replace(dataset, log2_words=dataset.cache_log2_words), LINE_WORDS, seconds / 4
-    )
+    footprint = replace(dataset, log2_words=dataset.cache_log2_words)
+    work["lines"] = fastest_probe(device, footprint, LINE_WORDS, seconds / 4)
     timings = time_alternately(work, seconds / 4)
     for memory in memories.values():
         expect_dataset(memory, dataset)
     reads_ms = 1e3 * dataset.words / LINE_WORDS * dataset.item_rounds / (timings["lines"].rate * PROBE_READS)
     tuned_ms, plain_ms = (1e3 / timings[tuned].rate for tuned in (True, False))
     detail = f"{tuned_ms:.3g} ms against {plain_ms:.3g} ms; its reads alone take {reads_ms:.3g} ms"
-    return [
-        _row(
-            "dataset build",
-            (timings[True].rates(), timings[False].rates()),
-            "× the prototype's way",
-            detail,
-            least=1.7 if device.is_gpu else None,
-        )
-    ]
+    samples, least = (timings[True].rates(), timings[False].rates()), 1.7 if device.is_gpu else None
+    return [_row("dataset build", samples, "× the prototype's way", detail, least=least)]
 
 
 def _verifier(device: Device, program: Program, dataset: Dataset, seconds: float) -> list[Row]:
@@ -165,15 +138,10 @@ def _verifier(device: Device, program: Program, dataset: Dataset, seconds: float
     detail = f"{np.median(verify_ms):.3f} ms a warp against {np.median(reads_ms):.3f} ms for {lines:,} lines, one core"
     script = f"from igneum_lab import Dataset, Verifier, generate\nverifier = Verifier({dataset!r})\n"
     script += "for base in range(1000): verifier.hash_warps(generate(), [base])"
+    _, peak = _run_cold(["-c", script])
     return [
         _row("Verifier, fresh warps", (verify_ms, reads_ms), "× its line reads alone", detail, most=1.5),
-        _row(
-            "Verifier memory",
-            _run_cold(["-c", script])[1] / 2**20,
-            "MiB",
-            "peak resident size of a whole process",
-            most=512,
-        ),
+        _row("Verifier memory", peak / 2**20, "MiB", "peak resident size of a whole process", most=512),
     ]
 
 
@@ -202,35 +170,12 @@ def _census(device: Device, program: Program, dataset: Dataset, seconds: float) 
 def _sweep(device: Device, program: Program, dataset: Dataset, seconds: float) -> list[Row]:
     device.release()
     notebook = str(BUNDLED / "notebooks" / "sweep.ipynb")
-    took, peak = _run_cold(
-        [
-            "-m",
-            "papermill",
-            notebook,
-            "out.ipynb",
-            "-r",
-            "device",
-            device.name,
-            "-p",
-            "dataset_log2",
-            str(dataset.log2_words),
-        ]
-    )
+    parameters = ["-r", "device", device.name, "-p", "dataset_log2", str(dataset.log2_words)]
+    took, peak = _run_cold(["-m", "papermill", notebook, "out.ipynb", *parameters])
+    most_seconds, most_gib = 30 if device.is_gpu else 120, 2.5 if device.backend == "cpu" else None
     return [
-        _row(
-            "default sweep, cold caches",
-            took,
-            "s",
-            "papermill from start to exit, 96 rows",
-            most=30 if device.is_gpu else 120,
-        ),
-        _row(
-            "default sweep memory",
-            peak / 2**30,
-            "GiB",
-            "peak resident size of papermill and its kernel",
-            most=2.5 if device.backend == "cpu" else None,
-        ),
+        _row("default sweep, cold caches", took, "s", "papermill from start to exit, 96 rows", most=most_seconds),
+        _row("default sweep memory", peak / 2**30, "GiB", "peak resident size, with the kernel", most=most_gib),
     ]
 
 
@@ -238,15 +183,12 @@ def _run_cold(arguments: list[str]) -> tuple[float, int]:
     """Seconds and peak memory of a Python process and its children, with every compiler's disk cache empty."""
     with tempfile.TemporaryDirectory() as folder:
         caches = ("NUMBA_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "CUPY_CACHE_DIR", "IGNEUM_LOCK_DIR")
-        environment = (
-            os.environ | dict.fromkeys(caches, folder) | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-        )
-        log, start, peak = Path(folder, "log"), time.perf_counter(), 0
+        environment = os.environ | dict.fromkeys(caches, folder)
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+        command, log, start, peak = [sys.executable, *arguments], Path(folder, "log"), time.perf_counter(), 0
         with (
             log.open("wb") as output,
-            psutil.Popen(
-                [sys.executable, *arguments], cwd=folder, env=environment, stdout=output, stderr=subprocess.STDOUT
-            ) as child,
+            psutil.Popen(command, cwd=folder, env=environment, stdout=output, stderr=subprocess.STDOUT) as child,
         ):
             while child.poll() is None:
                 with suppress(psutil.Error):
@@ -264,10 +206,6 @@ def answer(table: pd.DataFrame) -> Answer:
     judged = table.dropna(subset="met")
     missed = judged[~judged["met"].astype(bool)]
     sentences = [f"{where(table)} meets {len(judged) - len(missed)} of {len(judged)} targets."]
-    return Answer(
-        sentences
-        + [
-            f"Missed: {row.benchmark} is {row.value:.3g} {row.unit}, for a target of {row.target}."
-            for row in missed.itertuples()
-        ]
-    )
+    for row in missed.itertuples():
+        sentences.append(f"Missed: {row.benchmark} is {row.value:.3g} {row.unit}, for a target of {row.target}.")
+    return Answer(sentences)

@@ -79,14 +79,12 @@ class Summary:
 
     @classmethod
     def of(cls, parts: Iterable[pd.DataFrame]) -> "Summary":
-        summary = cls(
-            0, pd.Series(0, [*WEAKNESSES, "loads_per_hash", "repeated_loads", "rechecked"]), {}, pd.DataFrame()
-        )
+        totals = pd.Series(0, [*WEAKNESSES, "loads_per_hash", "repeated_loads", "rechecked"])
+        summary = cls(0, totals, {}, pd.DataFrame())
         for part in parts:
             summary.programs += len(part)
-            found = {name: part.eval(test).sum() for name, test in WEAKNESSES.items()} | {
-                "rechecked": part["recheck_z"].count()
-            }
+            found = {name: part.eval(test).sum() for name, test in WEAKNESSES.items()}
+            found["rechecked"] = part["recheck_z"].count()
             summary.totals += pd.Series(found | part[["loads_per_hash", "repeated_loads"]].sum().to_dict())
             for name, edges in EDGES.items():
                 summary.histograms[name] = summary.histograms.get(name, 0) + np.histogram(part[name], edges)[0]
@@ -122,12 +120,8 @@ class Summary:
         histograms = {
             name: np.pad(counts, (0, len(EDGES[name]) - 1 - len(counts))) for name, counts in row["histograms"].items()
         }
-        return cls(
-            int(row["programs"]),
-            pd.Series(row["totals"]),
-            histograms,
-            pd.DataFrame(row["worst"]).astype({"recheck_z": float}),
-        )
+        worst = pd.DataFrame(row["worst"]).astype({"recheck_z": float})
+        return cls(int(row["programs"]), pd.Series(row["totals"]), histograms, worst)
 
     def _repr_html_(self) -> str:
         counts = self.totals[list(WEAKNESSES)]
@@ -150,9 +144,8 @@ def _part(
 
 def predicted_rates(run: Run, p: Parameters) -> pd.DataFrame:
     """Measured and predicted rates of `timed_programs` seeds, after a fit to a quarter as many others."""
-    roles = [
-        role for n in range(p.timed_programs) for role in ["fit"] * (n % 4 == 0) + ["test"]
-    ]  # mixed, against drift
+    # Fitted and tested programs are mixed, so that drift favours neither.
+    roles = [role for n in range(p.timed_programs) for role in (["fit", "test"] if n % 4 == 0 else ["test"])]
     shared = {"dataset": p.dataset, "seconds": p.seconds}
     points = [
         {"role": role, "program": generate(f"{p.seed}/timed/{n}", **p.levers), **shared} for n, role in enumerate(roles)
@@ -162,9 +155,8 @@ def predicted_rates(run: Run, p: Parameters) -> pd.DataFrame:
 
 
 def _timed(device: Device, role: str, program: Program, dataset: Dataset, seconds: float) -> dict[str, Any]:
-    return profiles.profile(program) | measure(
-        device, program, dataset, budget(device, seconds, 0.5 if device.is_gpu else 0.15)
-    )
+    seconds = budget(device, seconds, 0.5 if device.is_gpu else 0.15)
+    return profiles.profile(program) | measure(device, program, dataset, seconds)
 
 
 def with_predictions(table: pd.DataFrame) -> pd.DataFrame:

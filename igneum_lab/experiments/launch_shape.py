@@ -22,19 +22,8 @@ from .measuring import Answer, LeverParameters, budget, distinct_loads, fastest_
 GROUPS = (32, 64, 128, 256, 512, 1024)
 LENGTHS = (1, 3, 10, 30, 100)
 CONTROL = "default again"
-SHAPE_COLUMNS = (
-    "setting",
-    "mhash_s",
-    "ratio",
-    "effect",
-    "registers",
-    "occupancy",
-    "watts",
-    "joules_per_hash",
-    "core_mhz",
-    "throttling",
-    "refused",
-)
+SHAPE_COLUMNS = ("setting", "mhash_s", "ratio", "effect", "registers", "occupancy", "refused")
+POWER_COLUMNS = ("watts", "joules_per_hash", "core_mhz", "throttling")
 
 
 class Parameters(LeverParameters):
@@ -64,9 +53,8 @@ def lengths(run: Run, p: Parameters) -> pd.DataFrame:
     times = [n for n in LENGTHS if n < p.longest] + [p.longest]
     settings = product(epoch_seeds(p.seed, p.programs), p.load_weight, p.wide_frac, times)
     longer = [generate(seed, weight, wide, instruction_count=64 * n) for seed, weight, wide, n in settings]
-    return run.sweep(
-        measure, [{"program": program, "dataset": p.dataset, "seconds": p.seconds} for program in longer], "lengths"
-    )
+    points = [{"program": program, "dataset": p.dataset, "seconds": p.seconds} for program in longer]
+    return run.sweep(measure, points, "lengths")
 
 
 def _points(p: Parameters) -> list[dict[str, Any]]:
@@ -91,9 +79,10 @@ def _shapes(device: Device, program: Program, dataset: Dataset, seconds: float) 
             miners.pop(name, None)
             refused.append({"setting": name, "refused": str(refusal)})
     rows, _ = race(device, miners, budget(device, seconds, 5))
-    return [
-        row | (measure_power(device, miners[row["setting"]], row["batch"]) if row["verified"] else {}) for row in rows
-    ] + refused
+    for row in rows:
+        if row["verified"]:
+            row |= measure_power(device, miners[row["setting"]], row["batch"])
+    return rows + refused
 
 
 def _batches(device: Device, program: Program, dataset: Dataset, seconds: float) -> list[dict[str, Any]]:
@@ -110,17 +99,11 @@ def _roofline(device: Device, program: Program, dataset: Dataset, seconds: float
     [row], timings = race(device, {"hash": device.compile(program, dataset), **probes}, seconds)
     for name in probes:
         reads = timings[name].rates() * PROBE_READS
-        row |= {
-            f"{name}_reads_s": np.median(reads),
-            f"{name}_reads_s_low": reads.min(),
-            f"{name}_reads_s_high": reads.max(),
-        }
+        row[f"{name}_reads_s"] = np.median(reads)
+        row[f"{name}_reads_s_low"], row[f"{name}_reads_s_high"] = reads.min(), reads.max()
     distinct = distinct_loads(program, dataset)
-    return row | {
-        "bytes": 4 * dataset.words,
-        "distinct_loads": distinct,
-        "hash_reads_s": row["mhash_s"] * 1e6 * distinct,
-    }
+    row |= {"bytes": 4 * dataset.words, "distinct_loads": distinct}
+    return row | {"hash_reads_s": row["mhash_s"] * 1e6 * distinct}
 
 
 def answer(shapes: pd.DataFrame, batches: pd.DataFrame, roofline: pd.DataFrame, lengths: pd.DataFrame) -> Answer:

@@ -109,9 +109,8 @@ def distinct_loads(program: Program, dataset: Dataset, nonces: int = 1024) -> fl
     if program.loads_per_hash > survey.MAX_LOADS:
         return np.nan
     engine = Engine(replace(dataset, closed_form=True))
-    return float(
-        engine.survey(batch, np.zeros(1, np.uint32), nonces, batch.loads_per_hash)[0, survey.DISTINCT] / nonces
-    )
+    [row] = engine.survey(batch, np.zeros(1, np.uint32), nonces, batch.loads_per_hash)
+    return float(row[survey.DISTINCT] / nonces)
 
 
 def verify_ms(program: Program, dataset: Dataset, warps: int = 15) -> float:

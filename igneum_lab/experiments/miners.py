@@ -22,17 +22,8 @@ from .measuring import Answer, LeverParameters, race, ratio_text, where
 
 TOGETHER = 4  # programs whose kernels are compiled at once
 SAMPLES = 3
-COLUMNS = (
-    "seed",
-    "direct_mhash_s",
-    "mhash_s",
-    "ratio",
-    "levels",
-    "compile_ms",
-    "direct_joules_per_hash",
-    "joules_per_hash",
-    "verified",
-)
+COLUMNS = ("seed", "direct_mhash_s", "mhash_s", "ratio", "levels", "compile_ms", "verified")
+POWER_COLUMNS = ("direct_joules_per_hash", "joules_per_hash")
 
 
 class Parameters(LeverParameters):
@@ -87,9 +78,8 @@ def _compare(
         if isinstance(sorter, str):
             rows.append(row | {"refused": sorter})
         else:
-            rows.append(
-                row | _race(device, sorter, seconds or 0.5, with_power=study == "programs" and program is programs[0])
-            )
+            with_power = study == "programs" and program is programs[0]
+            rows.append(row | _race(device, sorter, seconds or 0.5, with_power))
     return rows
 
 
@@ -104,16 +94,12 @@ def _race(device: Device, sorter: Any, seconds: float, with_power: bool) -> dict
     row["hashes_compared"] = sorter.capacity
     if differences or not best["verified"]:
         row |= {name: np.nan for name in row if "mhash_s" in name or name.startswith(("ratio", "samples"))}
-        return row | {
-            "verified": False,
-            "detail": best.get("detail", f"{differences:,} hashes differ between the strategies. {BISECT_HINT}"),
-        }
+        detail = best.get("detail", f"{differences:,} hashes differ between the strategies. {BISECT_HINT}")
+        return row | {"verified": False, "detail": detail}
     if with_power:
         row |= measure_power(device, sorter, sorter.capacity)
-        row |= {
-            f"direct_{name}": value
-            for name, value in measure_power(device, miners["direct"], plain[0]["batch"]).items()
-        }
+        direct = measure_power(device, miners["direct"], plain[0]["batch"])
+        row |= {f"direct_{name}": value for name, value in direct.items()}
     return row
 
 
@@ -151,11 +137,8 @@ def answer(table: pd.DataFrame) -> Answer:
             for value, group in studies[study].groupby(column)
         }
         if settings:
-            yield (
-                "By setting (dataset size in log2 words): "
-                + ", ".join(f"{name}: {ratio:.2f}×" for name, ratio in settings.items())
-                + "."
-            )
+            listed = ", ".join(f"{name}: {ratio:.2f}×" for name, ratio in settings.items())
+            yield f"By setting (dataset size in log2 words): {listed}."
             closing = [name for name, ratio in settings.items() if ratio <= 1.02]
             yield f"The gap closes at {', '.join(closing)}." if closing else "No setting that was tried closes the gap."
 

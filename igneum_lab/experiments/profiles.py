@@ -56,10 +56,8 @@ def profile(program: Program, nonces: int = NONCES) -> dict[str, Any]:
     arguments.instance("program", program, Program)
     batch = ProgramBatch.of([program])
     rows = CpuDevice().skip_self_test().survey(batch, _CLOSED_FORM, np.zeros(1, np.uint32), nonces, addresses=True)
-    return {
-        name: values[0].item()
-        for name, values in (_figures(batch, rows, _CLOSED_FORM, nonces) | static_figures(batch)).items()
-    }
+    figures = _figures(batch, rows, _CLOSED_FORM, nonces) | static_figures(batch)
+    return {name: values[0].item() for name, values in figures.items()}
 
 
 def _piece(device: Device, seeds: list[str], dataset: Dataset, nonces: int, levers: dict[str, Any]) -> pd.DataFrame:
@@ -76,9 +74,8 @@ def _piece(device: Device, seeds: list[str], dataset: Dataset, nonces: int, leve
     rows = device.survey(batch, dataset, np.zeros(len(batch), np.uint32), nonces, addresses=True)
 
     sample = int(np.random.default_rng().integers(len(seeds)))
-    if not np.array_equal(
-        rows[sample], survey.reference_row(Reference(dataset), generate(seeds[sample], **levers), 0, nonces)
-    ):
+    expected = survey.reference_row(Reference(dataset), generate(seeds[sample], **levers), 0, nonces)
+    if not np.array_equal(rows[sample], expected):
         raise DeviceError(f"{device}'s census of seed {seeds[sample]!r} differs from the reference's. {BISECT_HINT}")
 
     columns = {"seed": seeds, **_figures(batch, rows, dataset, nonces)}

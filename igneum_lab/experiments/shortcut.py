@@ -94,9 +94,8 @@ def _penalty(device: Device, program: Program, dataset: Dataset, seconds: float)
     rows, timings = _against_honest(device, program, dataset, seconds, shortcuts, **probes)
     if probes:
         lines = max(1, int(static_figures(ProgramBatch.of([program]))["needed_loads"][0])) * dataset.item_rounds
-        rows[1]["share_of_line_reads"] = compare(
-            timings[TUNED].rates() * lines, timings["lines"].rates() * PROBE_READS
-        )["ratio"]
+        line_reads = timings["lines"].rates() * PROBE_READS
+        rows[1]["share_of_line_reads"] = compare(timings[TUNED].rates() * lines, line_reads)["ratio"]
     if PROTOTYPE in timings:
         rows[1]["over_prototype"] = compare(timings[TUNED].rates(), timings[PROTOTYPE].rates())["ratio"]
     return rows
@@ -121,9 +120,8 @@ def _lever(
 def answer(penalties: pd.DataFrame, curve: pd.DataFrame, levers: pd.DataFrame, verify_budget_ms: float) -> Answer:
     def sentences() -> Iterator[str]:
         yield f"On {where(penalties)}. Every penalty is an upper bound: a better attacker would lower it."
-        for (closed_form, setting), rows in penalties[penalties["setting"] != HONEST].groupby(
-            ["closed_form", "setting"]
-        ):
+        inline = penalties[penalties["setting"] != HONEST]
+        for (closed_form, setting), rows in inline.groupby(["closed_form", "setting"]):
             least, most = rows["penalty"].min(), rows["penalty"].max()
             size = (
                 f"{least:.3g} to {most:.3g}× slower than"
@@ -140,18 +138,11 @@ def answer(penalties: pd.DataFrame, curve: pd.DataFrame, levers: pd.DataFrame, v
         for row in curve.iloc[1:].to_dict("records"):
             if row["stored"] == 0.5 or row["keep_every"] == 4:
                 yield f"With {row['setting']} ({size_text(row['bytes'])}), the penalty is {row['penalty']:.3g}×."
-        medians = (
-            levers.groupby(["lever", "value"])[["penalty", "verify_ms"]]
-            .agg({"penalty": "median", "verify_ms": "max"})
-            .dropna()
-        )
+        settings = levers.groupby(["lever", "value"]).agg({"penalty": "median", "verify_ms": "max"}).dropna()
+        affordable = settings[settings["verify_ms"] <= verify_budget_ms]
         for title, rows, pick in (
-            ("lowest penalty", medians, "idxmin"),
-            (
-                f"highest penalty within the {verify_budget_ms:g} ms verify budget",
-                medians[medians["verify_ms"] <= verify_budget_ms],
-                "idxmax",
-            ),
+            ("lowest penalty", settings, "idxmin"),
+            (f"highest penalty within the {verify_budget_ms:g} ms verify budget", affordable, "idxmax"),
         ):
             if len(rows):
                 lever, value = key = rows["penalty"].agg(pick)

@@ -42,24 +42,15 @@ def main(argv: list[str] | None = None) -> int:
         prog="igneum-bench", description="Time and verify Igneum, or check a device.", allow_abbrev=False
     )
     commands.add_program_flags(parser)
-    parser.add_argument(
-        "--hours", type=number(1, 10**5), default=2, metavar="N", help="epochs to run in turn (default 2)"
-    )
-    parser.add_argument(
-        "--batch-log2", type=number(5, 32), default=22, help="log2 of the nonces in a batch (default 22)"
-    )
-    parser.add_argument(
-        "--batches", type=number(1, 10**6), default=4, help="timed batches, after one to warm up (default 4)"
-    )
-    parser.add_argument(
-        "--verify-warps", type=number(1, 2**16), default=3, help="warps that the CPU checks (default 3)"
-    )
-    parser.add_argument(
-        "--inline-dataset", action="store_true", help="derive each word in place of storing the dataset"
-    )
-    parser.add_argument("--dump", type=Path, metavar="DIR", help="write each epoch's kernel source in every dialect")
-    parser.add_argument("--export-pack", type=Path, metavar="DIR", help="write a program pack and exit")
-    parser.add_argument("--json", action="store_true", help="print the results as JSON, and the text on stderr")
+    add = parser.add_argument
+    add("--hours", type=number(1, 10**5), default=2, metavar="N", help="epochs to run in turn (default 2)")
+    add("--batch-log2", type=number(5, 32), default=22, help="log2 of the nonces in a batch (default 22)")
+    add("--batches", type=number(1, 10**6), default=4, help="timed batches, after one to warm up (default 4)")
+    add("--verify-warps", type=number(1, 2**16), default=3, help="warps that the CPU checks (default 3)")
+    add("--inline-dataset", action="store_true", help="derive each word in place of storing the dataset")
+    add("--dump", type=Path, metavar="DIR", help="write each epoch's kernel source in every dialect")
+    add("--export-pack", type=Path, metavar="DIR", help="write a program pack and exit")
+    add("--json", action="store_true", help="print the results as JSON, and the text on stderr")
     checks = parser.add_argument_group("checks, which run in place of the bench, and combine")
     checks.add_argument(
         "--fuzz", type=number(1, MAX_CASES), metavar="N", help="N random programs, and N/10 with random levers"
@@ -153,11 +144,8 @@ def _bench(o: argparse.Namespace, device: Any, dataset: Dataset, report: _Report
         row = bench.epoch(device, program, dataset, 2**o.batch_log2, o.batches, o.verify_warps, o.inline_dataset)
         report.results["epochs"].append(row)
         cells = [cell.format(**row).replace("nan", "-") for cell in _COLUMNS.values()]
-        report.say(
-            _table_row(
-                [str(index), _printable(seed).replace("|", "\\|"), *cells, "PASS" if row["verified"] else "FAIL"]
-            )
-        )
+        name, verdict = _printable(seed).replace("|", "\\|"), "PASS" if row["verified"] else "FAIL"
+        report.say(_table_row([str(index), name, *cells, verdict]))
     failures = [row["detail"] for row in report.results["epochs"] if not row["verified"]]
     report.say("\n".join(["", *failures]))
     report.verdict("bench", not failures)

@@ -32,10 +32,8 @@ def stepper(program: Program, dataset: Dataset, base: int = 0) -> widgets.Widget
         title, written = "the registers after init", None
         if step:
             iteration, index = divmod(step - 1, len(program.instructions))
-            title, written = (
-                f"iteration {iteration}, instruction {index}: {program.instructions[index]}",
-                program.instructions[index].dst,
-            )
+            instruction = program.instructions[index]
+            title, written = f"iteration {iteration}, instruction {index}: {instruction}", instruction.dst
         lines = [
             f"r{r}  " + "  ".join(f"{word:08x}" for word in trace[step, r, :_SHOWN_LANES]) for r in range(REGISTERS)
         ]
@@ -76,9 +74,8 @@ def _live(show: Callable[..., str], **ranges: tuple[int, int]) -> widgets.Widget
     view = widgets.HTML()
 
     def update(_: Any = None) -> None:
-        view.value = (
-            f'<div style="line-height:1.35">{show(**{name: slider.value for name, slider in sliders.items()})}</div>'
-        )
+        shown = show(**{name: slider.value for name, slider in sliders.items()})
+        view.value = f'<div style="line-height:1.35">{shown}</div>'
 
     for slider in sliders.values():
         slider.observe(update, "value")

@@ -102,9 +102,8 @@ def _take(stored: Stored, record: Any) -> None:
         stored.plans[record["table"]] = record
     elif kind == "point":
         rows = record.get("rows")
-        if not isinstance(record.get("part"), str) and not (
-            isinstance(rows, list) and all(isinstance(r, dict) for r in rows)
-        ):
+        has_rows = isinstance(rows, list) and all(isinstance(row, dict) for row in rows)
+        if not has_rows and not isinstance(record.get("part"), str):
             raise StoreError("the point record needs 'rows', a list of objects, or 'part'")
         stored.points.setdefault((record["table"], record["index"]), record)
     stored.ended = kind == "end"

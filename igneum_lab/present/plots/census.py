@@ -79,16 +79,10 @@ def dataflow(explanation: Explanation) -> Figure:
     }
     for index, i in enumerate(program.instructions):
         colour = next(colour for colour, applies in kinds.values() if applies[index])
-        for source in {register for name, register in (("a", i.src), ("b", i.src2)) if name in OPS[i.op].uses} - {
-            i.dst
-        }:
-            arrow = {
-                "arrowstyle": "->",
-                "color": colour,
-                "linewidth": 0.7 if colour == SKY else 1.5,
-                "shrinkB": 4,
-                "shrinkA": 0,
-            }
+        sources = {register for name, register in (("a", i.src), ("b", i.src2)) if name in OPS[i.op].uses}
+        width = 0.7 if colour == SKY else 1.5
+        for source in sources - {i.dst}:
+            arrow = {"arrowstyle": "->", "color": colour, "linewidth": width, "shrinkA": 0, "shrinkB": 4}
             ax.annotate("", (index, i.dst), (index, source), arrowprops=arrow)
         ax.plot(index, i.dst, "s" if OPS[i.op].loads else "o", color=colour, markersize=7)
     for label, (colour, _) in kinds.items():

@@ -50,14 +50,8 @@ def lengths(table: pd.DataFrame) -> Figure:
         left.plot(rows["instruction_count"], rows["compile_ms"], "o-")
         right.errorbar(rows["instruction_count"], rows["mhash_s"], yerr=bars(rows, "mhash_s"), fmt="o-")
     counts, first = np.unique(table["instruction_count"]), table.iloc[0]
-    right.plot(
-        counts,
-        first["mhash_s"] * first["instruction_count"] / counts,
-        "--",
-        color=GREY,
-        linewidth=1,
-        label="in inverse proportion",
-    )
+    inverse = first["mhash_s"] * first["instruction_count"] / counts
+    right.plot(counts, inverse, "--", color=GREY, linewidth=1, label="in inverse proportion")
     left.set(xlabel="instructions", ylabel="cold compile, ms")
     right.set(xlabel="instructions", ylabel="hash rate, Mhash/s")
     if table["compile_ms"].min() > 0:

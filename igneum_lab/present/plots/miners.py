@@ -6,6 +6,13 @@ import pandas as pd
 from ...experiments.measuring import where
 from .style import BLUE, GREY, Figure, bars, byte_axis, legend, literal, panels, reference
 
+_STUDIES = {
+    "batch memory": "batch memory",
+    "dataset size": "dataset",
+    "load_weight": "load_weight, %",
+    "wide_frac": "wide_frac, %",
+}
+
 
 def programs(table: pd.DataFrame) -> Figure:
     """Both strategies' rates for each program."""
@@ -25,26 +32,17 @@ def settings(table: pd.DataFrame) -> Figure:
     """The sorting miner's gain against batch memory, dataset size and each lever: a dot for each program."""
     figure, axes = panels(_title(table, "Where sorting wins"), 4, height=3.2, sharey=True)
     default = _measured(table, "programs")
-    for ax, (study, label) in zip(
-        axes,
-        {
-            "batch memory": "batch memory",
-            "dataset size": "dataset",
-            "load_weight": "load_weight, %",
-            "wide_frac": "wide_frac, %",
-        }.items(),
-    ):
+    for ax, (study, label) in zip(axes, _STUDIES.items()):
         rows = _measured(table, study)
         reference(ax, 1, "direct kernel")
         ax.set(xlabel=label)
         if len(rows):
             rows = pd.concat([rows, default[default["seed"].isin(rows["seed"])]])
-            x = {"batch memory": rows["batch_bytes"], "dataset size": 4 * 2.0 ** rows["dataset_log2"]}.get(
-                study, rows.get(study)
-            )
+            sizes = {"batch memory": rows["batch_bytes"], "dataset size": 4 * 2.0 ** rows["dataset_log2"]}
+            x = sizes[study] if study in sizes else rows[study]
             ax.errorbar(x, rows["ratio"], yerr=bars(rows, "ratio"), fmt="o", color=BLUE, markersize=4, alpha=0.7)
             ax.plot(rows["ratio"].groupby(x).median(), color=BLUE)
-            if study not in rows:
+            if study in sizes:
                 byte_axis(ax, x, label)
                 ax.tick_params("x", rotation=40)
     axes[0].set(ylabel="sorted rate ÷ direct rate", ylim=(0, None))
@@ -57,6 +55,5 @@ def _measured(table: pd.DataFrame, study: str) -> pd.DataFrame:
 
 
 def _title(table: pd.DataFrame, title: str) -> str:
-    return f"{title} on {where(table)}" + ": published measurements, not from this machine" * bool(
-        table["published"].all()
-    )
+    note = ": published measurements, not from this machine" if table["published"].all() else ""
+    return f"{title} on {where(table)}{note}"

@@ -4,7 +4,7 @@ import pandas as pd
 
 from ...experiments.measuring import where
 from ...experiments.shortcut import HONEST, LEVERS
-from .style import BLUE, RED, Figure, bars, byte_axis, legend, log_axis, panels, reference
+from .style import BLUE, GREY, RED, Figure, bars, byte_axis, legend, log_axis, panels, reference
 
 
 def penalties(table: pd.DataFrame, curve: pd.DataFrame) -> Figure:
@@ -30,14 +30,8 @@ def penalties(table: pd.DataFrame, curve: pd.DataFrame) -> Figure:
         rows = curve.query(test)
         right.errorbar(rows["bytes"], rows["mhash_s"], yerr=bars(rows, "mhash_s"), fmt="o-", label=label)
     sizes = curve["bytes"].agg(["min", "max"])
-    right.plot(
-        sizes,
-        curve["mhash_s"].iloc[0] * sizes / curve["bytes"].iloc[0],
-        "--",
-        color="grey",
-        linewidth=1,
-        label="rate in proportion to memory",
-    )
+    proportional = curve["mhash_s"].iloc[0] * sizes / curve["bytes"].iloc[0]
+    right.plot(sizes, proportional, "--", color=GREY, linewidth=1, label="rate in proportion to memory")
     byte_axis(right, curve["bytes"], "memory that the miner reads")
     right.set(ylabel="hash rate, Mhash/s")
     log_axis(right.yaxis)

@@ -24,14 +24,8 @@ def streams(tests: pd.DataFrame) -> Figure:
     for row in _rows(tests, "hits at each difficulty").to_dict("records"):
         difficulty = np.arange(1, len(row["values"]) + 1)
         expected = row["trials"] * 0.5**difficulty
-        right.errorbar(
-            difficulty,
-            row["values"] / expected,
-            yerr=2 / np.sqrt(expected),
-            fmt=".-",
-            elinewidth=0.5,
-            label=literal(row["seed"]),
-        )
+        ratio, error = row["values"] / expected, 2 / np.sqrt(expected)
+        right.errorbar(difficulty, ratio, yerr=error, fmt=".-", elinewidth=0.5, label=literal(row["seed"]))
     reference(right, 1, "expected")
     right.set(xlabel="difficulty: leading zero bits", ylabel="hits seen ÷ expected (95% interval)", ylim=(0, 2))
     legend(left, ncols=2)

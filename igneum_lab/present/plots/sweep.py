@@ -15,12 +15,9 @@ def levers(table: pd.DataFrame) -> Figure:
     default = table[(table[LEVERS] == DEFAULT_SETTING).all(axis=1)]
     measures = {"mhash_s": "hash rate, Mhash/s", "verify_ms": "CPU verify time, ms a warp"}
     for ax, (measure, lever, other) in zip(axes, [(m, *pair) for m in measures for pair in (LEVERS, LEVERS[::-1])]):
-        groups = table.groupby(other)
+        groups, gap = table.groupby(other), max(1, table[lever].max() - table[lever].min()) / 70
         for index, (value, rows) in enumerate(groups):
-            colour, nudge = (
-                COLOURS[index % len(COLOURS)],
-                (index - (len(groups) - 1) / 2) * max(1, table[lever].max() - table[lever].min()) / 70,
-            )
+            colour, nudge = COLOURS[index % len(COLOURS)], (index - (len(groups) - 1) / 2) * gap
             medians = rows.groupby(lever)[measure].median()
             ax.scatter(rows[lever] + nudge, rows[measure], s=12, color=colour, alpha=0.45, linewidths=0)
             ax.plot(medians.index + nudge, medians, "_-", color=colour, markersize=10, label=f"{other} {value}")
@@ -46,13 +43,8 @@ def trade_off(table: pd.DataFrame) -> Figure:
             rows["verify_ratio"], rows["ratio"], **errors, fmt="o-", elinewidth=0.6, label=f"load_weight {load_weight}"
         )
         for row in rows.dropna(subset="ratio").query("wide_share > 0").itertuples():
-            ax.annotate(
-                f"{row.wide_share:.0%} wide",
-                (row.verify_ratio, row.ratio),
-                xytext=(4, 4),
-                textcoords="offset points",
-                fontsize=8,
-            )
+            point = row.verify_ratio, row.ratio
+            ax.annotate(f"{row.wide_share:.0%} wide", point, xytext=(4, 4), textcoords="offset points", fontsize=8)
     reference(ax, 1, "default generator")
     reference(ax, 1, "", vertical=True)
     ax.set(xlabel="verify time ÷ the default's (95% interval over seeds)", ylabel="hash rate ÷ the default's")
