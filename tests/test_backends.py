@@ -21,6 +21,13 @@ def test_the_verifier_equals_the_reference(program, base, warps):
     assert (ig.Verifier(SMALL).hash_warps(program, bases) == ig.Reference(SMALL).hash_warps(program, bases)).all()
 
 
+@pytest.mark.parametrize("wide_frac", [0, 50, 100])
+def test_one_warp_reads_ahead_through_many_loads(wide_frac):
+    every_source = [ig.Instruction(op, dst=7, src=src) for src in range(8) for op in ("load", "wload")]
+    for program in (ig.generate("ahead", 70, wide_frac), ig.Program(every_source)):
+        assert (ig.Verifier(SMALL).hash_warps(program, [7]) == ig.Reference(SMALL).hash_warps(program, [7])).all()
+
+
 @settings(max_examples=10)
 @given(programs, words, st.integers(0, 20))
 def test_hand_written_programs(device, program, base, warps):

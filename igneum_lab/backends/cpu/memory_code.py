@@ -141,25 +141,29 @@ def fetch(f: Function, c: Pointer, stored: Pointer, cache: Pointer, index: Point
         for i in f.range(count, WIDTH):
             out[i] = closed_form_words(index.vector(i), c + KEY)
     with f.when((stored_words <= mask) & c[CLOSED_FORM].equals(0)):
-        items, lanes, missing = f.local(TILE + WIDTH), f.local(TILE), f.local(1)
+        items, slots, missing = f.local(TILE + WIDTH), f.local(TILE), f.local(1)
         states = f.local(TILE * LINE_WORDS)
         missing[0] = 0
-        with f.when(stored_words.equals(0)):
-            for i in f.range(count, WIDTH):
-                items[i], lanes[i] = index.vector(i) >> 4, i + f.lanes
-            missing[0] = count
-        for i in f.range(count, start=missing[0]):  # no branch on whether a word is stored: that is unpredictable
-            kept = index[i] < stored_words
-            stored.prefetch(kept.select(index[i], 0))
-            items[missing[0]], lanes[missing[0]] = index[i] >> 4, i
-            missing[0] += kept.select(0, 1)
+        for i in f.range(count, WIDTH):
+            wanted = index.vector(i) >> 4
+            one_item = wanted.equals(index[i] >> 4).select(1, 0).total().equals(WIDTH)  # as in a wide load
+            at_once = stored_words.equals(0) | one_item & (stored_words <= index[i])
+            with f.when(at_once):
+                items[missing[0]], slots[i] = wanted, missing[0] + f.lanes * one_item.select(0, 1)
+                missing[0] += one_item.select(1, WIDTH)
+            # No branch on whether a word is stored: that is unpredictable.
+            for k in f.range(at_once.select(0, i + WIDTH), start=i):
+                kept = index[k] < stored_words
+                stored.prefetch(kept.select(index[k], 0))
+                items[missing[0]], slots[k] = index[k] >> 4, kept.select(0, missing[0])
+                missing[0] += kept.select(0, 1)
         items[missing[0]] = f.zeros
         f.call(derive, c, cache, items, missing[0], states)
-        with f.when(stored_words > 0):
-            for i in f.range(count):
-                out[i] = stored[(index[i] < stored_words).select(index[i], 0)]
-        for k in f.range(missing[0]):
-            out[lanes[k]] = states[(k >> 4) * MATRIX + (index[lanes[k]] & 15) * WIDTH + (k & 15)]
+        for i in f.range(count):
+            out[i] = states[(slots[i] >> 4) * MATRIX + (index[i] & 15) * WIDTH + (slots[i] & 15)]
+        for i in f.range((stored_words > 0).select(count, 0)):
+            kept = index[i] < stored_words
+            out[i] = kept.select(stored[kept.select(index[i], 0)], out[i])
 
 
 def probe(

@@ -48,6 +48,7 @@ SEED_WORDS, ITERATIONS, LENGTH, CODE = 0, 8, 9, 10
 LOG_LENGTH, LOG_SATURATED, LOG_ROWS = 0, WIDTH, 2 * WIDTH
 LOG_ROW = TILE + WIDTH  # padded, so that a column does not crowd into a few sets of the L1 cache
 LOOK_AHEAD = 32  # instructions
+BOTH_SOURCES = 1 | 1 << REGISTERS
 BLOCK = 8  # indices that are compared with all earlier ones in one pass
 
 
@@ -81,8 +82,9 @@ def _run_tile(
     log: Pointer,
 ) -> None:
     r, sel, index, term = f.local(REGISTERS * TILE), f.local(TILE), f.local(TILE), f.local(TILE)
-    # The words that each register last loaded, and a bit for each register that has not changed since.
-    loaded, unchanged = f.local(REGISTERS * TILE), f.local(1)
+    # A source is a register, or 8 more for a wide load from it. For each: the words that it last loaded, and a
+    # bit that is set if the register has not changed since.
+    loaded, unchanged = f.local(2 * REGISTERS * TILE), f.local(1)
     traced = f.local(1)
     unchanged[0] = traced[0] = 0
 
@@ -99,19 +101,26 @@ def _run_tile(
                 log[LOG_ROWS + log[LOG_LENGTH] * LOG_ROW + i] = index.vector(i)
             log[LOG_LENGTH] += 1
 
+    def address(register: Pointer, i: Any, wide: Value) -> Value:
+        row = (register[i & ~31] & c[MASK] & ~31) + (i & WIDTH) + f.lanes
+        return wide.select(row, register.vector(i) & c[MASK])
+
     def read_ahead(position: Value) -> None:
         """One warp has too few reads to hide their latency, so fetch every coming load whose address is known."""
-        sources, count, written, at = f.local(REGISTERS), f.local(1), f.local(1), f.local(1)
+        sources, count, written, at = f.local(TILE // LANES), f.local(1), f.local(1), f.local(1)
         count[0], written[0], at[0] = 0, 0, position
         for _ in f.range(LOOK_AHEAD):
             op, dst, src = (job[CODE + at[0] * len(FIELDS) + k] for k in range(3))
-            with f.when(op.equals(OPCODES["load"]) & ((unchanged[0] | written[0]) >> src & 1).equals(0)):
+            wide = op.equals(OPCODES["wload"])
+            source = wide.select(src + REGISTERS, src)
+            due = (op.equals(OPCODES["load"]) | wide) & ((unchanged[0] | written[0]) >> source & 1).equals(0)
+            with f.when(due & (count[0] < TILE // LANES)):
                 for i in range(0, LANES, WIDTH):
-                    index[count[0] * LANES + i] = r.vector(src * TILE + i) & c[MASK]
-                sources[count[0]] = src
+                    index[count[0] * LANES + i] = address(r + src * TILE, i, wide)
+                sources[count[0]] = source
                 count[0] += 1
-                unchanged[0] |= 1 << src
-            written[0] |= 1 << dst
+                unchanged[0] |= 1 << source
+            written[0] |= BOTH_SOURCES << dst
             at[0] = (at[0] + 1 < job[LENGTH]).select(at[0] + 1, 0)
         f.call(fetch, c, stored, cache, index, count[0] * LANES, term)
         for k in f.range(count[0]):
@@ -142,20 +151,16 @@ def _run_tile(
                         for i in f.range(lanes, WIDTH):
                             term[i] = a.vector(i ^ mask & WIDTH).exchange(mask)
                         xor_into(d, term)
-                    elif name == "load":
-                        with f.when((unchanged[0] >> src & 1).equals(0) & log.given.select(0, lanes).equals(LANES)):
+                    elif name in ("load", "wload"):
+                        source = src + REGISTERS * (name == "wload")
+                        with f.when((unchanged[0] >> source & 1).equals(0) & log.given.select(0, lanes).equals(LANES)):
                             read_ahead(position)
                         for i in f.range(lanes, WIDTH):
-                            index[i] = a.vector(i) & c[MASK]
-                        with f.when((unchanged[0] >> src & 1).equals(0)):
-                            read_into(loaded + src * TILE)
-                        unchanged[0] |= 1 << src
-                        xor_into(d, loaded + src * TILE)
-                    elif name == "wload":
-                        for i in f.range(lanes, WIDTH):
-                            index[i] = (a[i & ~31] & c[MASK] & ~31) + (i & WIDTH) + f.lanes
-                        read_into(term)
-                        xor_into(d, term)
+                            index[i] = address(a, i, op.equals(OPCODES["wload"]))
+                        with f.when((unchanged[0] >> source & 1).equals(0)):
+                            read_into(loaded + source * TILE)
+                        unchanged[0] |= 1 << source
+                        xor_into(d, loaded + source * TILE)
                     else:
                         for i in f.range(lanes, WIDTH):
                             vectors = d.vector(i), a.vector(i), b.vector(i), sel.vector(i)
@@ -165,7 +170,7 @@ def _run_tile(
                             for i in f.range(lanes, WIDTH):
                                 at_end = index.vector(i).equals(0) | index.vector(i).equals(c[MASK])
                                 log[LOG_SATURATED] = log.vector(LOG_SATURATED) + at_end.select(1, 0)
-            unchanged[0] &= (1 << dst) ^ WORD_MAX
+            unchanged[0] &= (BOTH_SOURCES << dst) ^ WORD_MAX
             record()
 
     for i in f.range(lanes, WIDTH):
