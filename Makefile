@@ -6,7 +6,7 @@ CUDA := $(if $(shell command -v nvidia-smi),cuda)
 
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run lab test lint
+.PHONY: run lab test lint figures
 
 run: $(VENV)/.run  ## run the lever sweep; add parameters with ARGS="-p programs 16"
 	cd notebooks && "$(BIN)/papermill" sweep.ipynb out.ipynb -p wide_frac 25 $(ARGS)
@@ -22,6 +22,9 @@ lint: $(VENV)/.lint
 	"$(BIN)/ruff" format --check
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+figures: $(VENV)/.run  ## redraw the figures in docs/ from data/
+	"$(BIN)/python" docs/figures.py
 
 $(VENV)/.run: pyproject.toml
 	$(PYTHON) -m venv "$(VENV)"

@@ -57,7 +57,7 @@ def test_the_tour(lab, tmp_path):
         page.goto(url)
         expect(page.get_by_text("Python 3 (ipykernel) | Idle")).to_be_visible()
         page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+        page.get_by_text("Run All Cells", exact=True).click()
         figures = page.locator(".jp-RenderedImage img")
         expect(figures).to_have_count(2)
         expect(page.locator('[data-mime-type="application/vnd.jupyter.error"]')).to_have_count(0)

@@ -20,17 +20,8 @@ def test_the_wheel_runs_the_sweep(tmp_path):
     assert len(list((tmp_path / "work").glob("*.ipynb"))) == 9
 
     small = ["-p", "dataset_log2", "16", "-p", "programs", "2", "-p", "seconds", "0.02"]
-    run(
-        scripts / "papermill",
-        "sweep.ipynb",
-        "out.ipynb",
-        "-p",
-        "wide_frac",
-        "25",
-        *small,
-        env=clean,
-        cwd=tmp_path / "work",
-    )
+    sweep = [scripts / "papermill", "sweep.ipynb", "out.ipynb", "-p", "wide_frac", "25"]
+    run(*sweep, *small, env=clean, cwd=tmp_path / "work")
     assert ig.load_results(tmp_path / "work" / "papermill_runs")["verified"].tolist() == [True] * 8
     export = ["--device", "cpu", "--closed-form", "--dataset-log2", "10", "--export-pack", "pack"]
     run(scripts / "igneum-bench", *export, env=clean, cwd=tmp_path)

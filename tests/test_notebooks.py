@@ -33,17 +33,8 @@ SMALL = {
 def command(name, folder, flags="", *more):
     words = f"dataset_log2 14 {flags}".split()
     pairs = [part for pair in zip(words[::2], words[1::2]) for part in ("-p", *pair)]
-    return [
-        "-m",
-        "papermill",
-        ROOT / "notebooks" / f"{name}.ipynb",
-        folder / "out.ipynb",
-        "-r",
-        "results_dir",
-        folder,
-        *pairs,
-        *more,
-    ]
+    notebook = ROOT / "notebooks" / f"{name}.ipynb"
+    return ["-m", "papermill", notebook, folder / "out.ipynb", "-r", "results_dir", folder, *pairs, *more]
 
 
 def outputs(folder):

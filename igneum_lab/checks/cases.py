@@ -63,16 +63,10 @@ def bisect_advice(device: str, program: Program, dataset: Dataset, base: int) ->
     """The command that finds the instruction, where a command line can describe the program."""
     if program.levers is None or program.levers["weights"]:
         return BISECT_HINT
-    values = {
-        "device": device,
-        "seed": program.seed,
-        "base": base,
-        "day": dataset.day,
-        "dataset_log2": dataset.log2_words,
-    }
+    values = {"device": device, "seed": program.seed, "base": base}
+    values |= {"day": dataset.day, "dataset_log2": dataset.log2_words}
     values |= {name: value for name, value in program.levers.items() if value is not None}
     values |= {"cache_log2": dataset.cache_log2_words, "item_rounds": dataset.item_rounds}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
-    return "To find the instruction, run: igneum-lab bisect " + shlex.join(
-        flags + ["--closed-form"] * dataset.closed_form
-    )
+    flags += ["--closed-form"] * dataset.closed_form
+    return f"To find the instruction, run: igneum-lab bisect {shlex.join(flags)}"

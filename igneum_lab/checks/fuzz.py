@@ -28,13 +28,10 @@ def prototype_stream(master: str, count: int, **levers: Any) -> Iterator[Draw]:
 def lever_stream(master: str, count: int) -> Iterator[Draw]:
     stream = SplitMix64.from_text(f"fuzz-levers/{master}")
     for index in range(count):
-        seed, load_weight, wide_frac = (
-            f"{master}/levers/{index}/{stream.draw():016x}",
-            stream.below(101),
-            stream.below(101),
-        )
-        length = {"instruction_count": 1 + stream.below(96), "iterations": 1 + stream.below(10)}
-        program = generate(seed, load_weight, wide_frac, weights=None, **length)
+        seed = f"{master}/levers/{index}/{stream.draw():016x}"
+        load_weight, wide_frac = stream.below(101), stream.below(101)
+        count, iterations = 1 + stream.below(96), 1 + stream.below(10)
+        program = generate(seed, load_weight, wide_frac, instruction_count=count, iterations=iterations)
         yield program, 5 + stream.below(24), stream.words(4).tolist()
 
 

@@ -30,15 +30,8 @@ def sanitize(device: str, patch: Callable[[str], str] = str) -> list[dict[str, A
             _under(command, device, patch) if shutil.which(command[0]) else (None, "not run: not installed")
         )
         name = " ".join(command[:3:2]) if device.startswith("cuda") else command[0]
-        rows.append(
-            {
-                "check": "sanitizer",
-                "case": name,
-                "passed": passed,
-                "blame": "device" * (passed is False),
-                "detail": detail,
-            }
-        )
+        blame = "device" if passed is False else ""
+        rows.append({"check": "sanitizer", "case": name, "passed": passed, "blame": blame, "detail": detail})
     return rows
 
 

@@ -144,7 +144,10 @@ class Program:
             for line, instruction in zip(self._listing(), self.instructions)
         ]
         title = html.escape(repr(self)[1:-1])
-        return f'<pre>{title}</pre><pre style="column-width:56ch">' + "\n".join(lines) + "</pre>"
+        half = max(16, -(-len(lines) // 2))
+        columns = ["\n".join(lines[first : first + half]) for first in range(0, len(lines), half)]
+        listing = "".join(f'<pre style="margin:0 2em">{column}</pre>' for column in columns)
+        return f'<pre>{title}</pre><div style="display:flex;flex-wrap:wrap">{listing}</div>'
 
 
 @dataclass(frozen=True)

@@ -58,9 +58,7 @@ def explain(program: Program | str) -> Explanation:
         raise ValueError(f"explain takes programs of up to {MAX_STEPS:,} steps")
     fates = dataflow.analyse(program).fates.reshape(program.iterations, count)
     rows = [{"text": str(i), "saturated": 0.0, "skew": 0.0, "hot_address": 0.0} for i in program.instructions]
-    final_bias: dict[
-        int, tuple[int, int, float]
-    ] = {}  # of each register: its last writer, worst bit, and that bit's share
+    final_bias: dict[int, tuple[int, int, float]] = {}  # each register's last writer, worst bit, and its share
 
     steps = Reference(dataset).steps(program, range(0, NONCES, LANES))
     before = next(steps).copy()

@@ -189,6 +189,7 @@ class SharedParameters(BaseModel):
     def start(self) -> Run:
         """Start or resume the run."""
         pd.set_option("display.html.use_mathjax", False)  # a seed with dollar signs is not a formula
+        pd.set_option("display.max_colwidth", 400)  # room for a failed row's bisect command
         where = {name: getattr(self, name) for name in ("device", "run_name", "results_dir", "scheduler")}
         return Run(self.experiment, parameters=self.model_dump(exclude=set(where)), **where)
 
