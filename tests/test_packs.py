@@ -87,6 +87,7 @@ def test_saved_on_windows_and_edited_by_hand(pack):
         ("program.json", '"op_mix": {', '"op_mix": {"nop": 1,', "op_mix.nop"),
         ("program.json", '"lanes": 32,', "", "lanes is missing"),
         ("program.json", '"lanes": 32,', '"lanes": 32, "lanes": 64,', "'lanes' is given twice"),
+        ("program.json", '"lanes": 32,', '"lanes": NaN,', "lanes must be a whole number"),
         ("program.json", r'(?s)"instructions".*', "", "not valid JSON"),
         ("program.json", r"(?s).*", "[" * 100_000, "not valid JSON"),
         ("vectors.json", r"(?s).*", "[]", "must be an object"),
@@ -105,6 +106,12 @@ def test_saved_on_windows_and_edited_by_hand(pack):
 def test_damage_names_the_file_and_field(pack, name, old, new, words):
     change(pack / name, old, new)
     with pytest.raises(ValueError, match=rf"{name}: .*{words}"):
+        ig.load_pack(pack)
+
+
+def test_a_reformatted_day_is_named(pack):
+    change(pack / "program.json", "2026-10-03", "03/10/2026")
+    with pytest.raises(ValueError, match=r"dataset\.day in program\.json is '03/10/2026'"):
         ig.load_pack(pack)
 
 

@@ -132,6 +132,14 @@ def test_damage_names_the_line(tmp_path, old, new, words):
         ig.load_results(tmp_path, "x")
 
 
+@pytest.mark.parametrize(("separator", "words"), [(b"\r", "not CR alone"), (b" ", "Extra data")])
+def test_a_run_on_one_line_is_not_taken_for_a_torn_one(tmp_path, separator, words):
+    path = finished(tmp_path)
+    path.write_bytes(path.read_bytes().replace(b"\n", separator))
+    with pytest.raises(ValueError, match=f"line 1: .*{words}"):
+        ig.load_results(tmp_path, "x")
+
+
 def test_copies_from_other_machines_load_together_and_reading_never_writes(tmp_path):
     mine, theirs = finished(tmp_path / "all"), finished(tmp_path / "elsewhere")
     shutil.copy(mine, tmp_path / "all" / "copy.jsonl")

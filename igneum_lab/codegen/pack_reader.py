@@ -103,6 +103,8 @@ def load_pack(folder: str | os.PathLike[str]) -> Pack:
     dataset = _dataset(described)
     source = expected.value.get("source", "") if isinstance(expected.value, dict) else ""
     pack = Pack(_program(described), dataset, _vectors(expected, dataset), str(source))
+    if (day := expected["day"].text()) != dataset.day:  # or the constants that the day keys would take the blame
+        raise expected["day"].error(f"is {day!r}, but dataset.day in program.json is {dataset.day!r}")
     described.must_be(program_json(pack))
     for op in set(described["op_mix"].value or ()) - set(pack.program.op_mix):
         described["op_mix"][op].must_be(0)
@@ -128,8 +130,9 @@ def _read_json(path: Path) -> _Field:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         content: dict[str, Any] = {}
         for key, value in pairs:
-            if content.setdefault(key, value) != value:
+            if key in content and content[key] != value:
                 raise ValueError(f"{key!r} is given twice, with different values")
+            content[key] = value
         return content
 
     # The prototype leaves a quoted number inside the text of `item`.

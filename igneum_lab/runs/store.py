@@ -78,7 +78,9 @@ def read(path: Path, experiment: str | None = None) -> Stored:
                 if text := line.decode("utf-8-sig").strip():
                     _take(stored, json.loads(text))
             except (ValueError, RecursionError) as error:
-                if line.endswith(b"\n") or isinstance(error, StoreError):
+                if b"}\r{" in line:
+                    raise StoreError(f"{path}, line {number}: lines must end with LF or CRLF, not CR alone") from None
+                if line.endswith(b"\n") or isinstance(error, StoreError) or "Extra data" in str(error):
                     raise StoreError(f"{path}, line {number}: {error}") from None
                 break  # the run was cut off while it wrote this line
             stored.whole_bytes += len(line)
