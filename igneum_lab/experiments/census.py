@@ -47,7 +47,7 @@ class Parameters(SharedParameters):
     wide_frac: Percent = 0
     weights: Annotated[dict[str, int], BeforeValidator(counts_by_name)] = {}  # noqa: RUF012 - pydantic copies it
     timed_programs: Annotated[int, whole(0, 10_000)] = 200
-    rule_programs: Annotated[int, whole(0, 10**7)] = 2000
+    rule_programs: Annotated[int, whole(0, 10**7)] = 1000
     seconds: Seconds = 0
 
     @model_validator(mode="after")
