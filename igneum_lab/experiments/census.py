@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, model_validator
 from scipy import optimize
 
 from ..backends.device import Device
+from ..backends.protocol import PROBE_READS, Work
 from ..core import survey
 from ..core.dataset import Dataset
 from ..core.generator import generate, op_weights
@@ -19,7 +20,7 @@ from ..core.program import Program
 from ..runs.parameters import Percent, Seconds, SharedParameters, counts_by_name, whole
 from ..runs.runner import Run
 from . import profiles
-from .measuring import Answer, budget, measure, where
+from .measuring import Answer, budget, race, where
 
 MAX_PROGRAMS = 10**9
 WEAKNESSES = {
@@ -155,17 +156,23 @@ def predicted_rates(run: Run, p: Parameters) -> pd.DataFrame:
 
 
 def _timed(device: Device, role: str, program: Program, dataset: Dataset, seconds: float) -> dict[str, Any]:
-    seconds = budget(device, seconds, 0.5 if device.is_gpu else 0.15)
-    return profiles.profile(program) | measure(device, program, dataset, seconds)
+    work: dict[str, Work] = {"hash": device.compile(program, dataset), "reads": device.probes(dataset, 1)[-1]}
+    [row], timings = race(device, work, budget(device, seconds, 0.5 if device.is_gpu else 0.15))
+    return profiles.profile(program) | row | {"reads_s": timings["reads"].rate * PROBE_READS}
 
 
 def with_predictions(table: pd.DataFrame) -> pd.DataFrame:
-    """Fit the time of a hash to the rows whose role is "fit", with no negative cost, and predict every row."""
+    """Fit the time of a hash to the rows whose role is "fit", with no negative cost, and predict every row.
+
+    A shared machine's speed drifts, so each rate is first scaled by the bare reads that were timed in turn with it.
+    """
+    drift = table["reads_s"] / table["reads_s"].median() if "reads_s" in table else 1
+    table = table.assign(steady_mhash_s=table["mhash_s"] / drift)
     fit = table[(table["role"] == "fit") & table["verified"]]
-    weights, _ = optimize.nnls(_costs(fit) * fit[["mhash_s"]].to_numpy(), np.ones(len(fit)))
+    weights, _ = optimize.nnls(_costs(fit) * fit[["steady_mhash_s"]].to_numpy(), np.ones(len(fit)))
     times = _costs(table) @ weights
     predicted = 1 / np.where(times > 0, times, np.nan)  # a fit to very few rows can leave a program no cost
-    return table.assign(predicted_mhash_s=predicted, error=predicted / table["mhash_s"] - 1)
+    return table.assign(predicted_mhash_s=predicted, error=predicted / table["steady_mhash_s"] - 1)
 
 
 def _costs(figures: pd.DataFrame) -> np.ndarray:
@@ -179,7 +186,7 @@ def _costs(figures: pd.DataFrame) -> np.ndarray:
 
 def best_of(rates: pd.DataFrame) -> pd.DataFrame:
     """What picking the best of N seeds gains over taking one, from the measured rates."""
-    ordered = np.sort(rates["mhash_s"].dropna())
+    ordered = np.sort(rates["steady_mhash_s"].dropna())
     choices = [n for n in (1, 2, 4, 8, 16, 32, 64) if n <= max(1, len(ordered) // 2)]
     gains = [ordered @ np.diff(np.linspace(0, 1, len(ordered) + 1) ** n) / ordered.mean() for n in choices]
     return pd.DataFrame({"seeds": choices, "gain": gains})
@@ -241,8 +248,9 @@ def answer(summary: Summary, rates: pd.DataFrame, trial: pd.DataFrame) -> Answer
                 f"On {where(rates)}, the prediction misses by {errors.median():.2%} (median) and at most "
                 f"{errors.max():.1%}, over {errors.count()} programs that were not fitted."
             )
+            slowest, fastest = rates["steady_mhash_s"].agg(["min", "max"])
             yield (
-                f"Measured rates run from {rates['mhash_s'].min():.4g} to {rates['mhash_s'].max():.4g} Mhash/s. "
+                f"Measured rates run from {slowest:.4g} to {fastest:.4g} Mhash/s. "
                 f"Picking the best of {best['seeds']:.0f} seeds gains {best['gain']:.2f}×."
             )
         if len(trial):

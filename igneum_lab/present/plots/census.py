@@ -48,10 +48,9 @@ def prediction(rates: pd.DataFrame) -> Figure | None:
     figure, (left, right) = panels(f"Hash rates of different programs on {where(rates)}", 2)
     for role, colour, label in (("fit", GREY, "fitted"), ("test", BLUE, "not fitted")):
         rows = rates[rates["role"] == role]
-        left.scatter(
-            rows["predicted_mhash_s"], rows["mhash_s"], s=14, color=colour, alpha=0.5, linewidths=0, label=label
-        )
-    span = rates["mhash_s"].agg(["min", "max"])
+        points = rows["predicted_mhash_s"], rows["steady_mhash_s"]
+        left.scatter(*points, s=14, color=colour, alpha=0.5, linewidths=0, label=label)
+    span = rates["steady_mhash_s"].agg(["min", "max"])
     left.plot(span, span, "--", color=GREY, linewidth=1, label="exact")
     left.set(xlabel="predicted, Mhash/s", ylabel="measured, Mhash/s")
     gains = best_of(rates)
