@@ -18,8 +18,15 @@ def published(name: str, table: str | None = None) -> pd.DataFrame:
     return ig.load_results(DOCS.parent / "data" / "runs" / f"{name}.jsonl", name.partition(".")[0], table)
 
 
+def with_zen5_verifier(experiment: str, table: str) -> pd.DataFrame:
+    """The H200's rows, with the verify times of the same programs and datasets on a Zen 5 core."""
+    card, core = published(f"{experiment}.h200", table), published(f"{experiment}.zen5", table)
+    assert card["digest"].equals(core["digest"])
+    return card.assign(verify_ms=core["verify_ms"])
+
+
 def figures() -> Iterator[tuple[str, Figure]]:
-    yield "levers", plots.sweep.levers(published("sweep.h200"))
+    yield "levers", plots.sweep.levers(with_zen5_verifier("sweep", "rates"))
     yield "shapes", plots.launch_shape.shapes(*(published("launch_shape.h200", t) for t in ("shapes", "batches")))
     yield "roofline", plots.launch_shape.roofline(published("launch_shape.h200", "roofline"))
 
@@ -32,7 +39,7 @@ def figures() -> Iterator[tuple[str, Figure]]:
 
     curve = published("shortcut.h200", "curve").query(f"batch >= {FULL_BATCH}")
     yield "shortcut", plots.shortcut.penalties(published("shortcut.h200", "penalties"), curve)
-    yield "shortcut-levers", plots.shortcut.levers(published("shortcut.h200", "levers"), verify_budget_ms=1)
+    yield "shortcut-levers", plots.shortcut.levers(with_zen5_verifier("shortcut", "levers"), verify_budget_ms=1)
     miners = published("miners.h200").assign(published=False)
     yield "miners", plots.miners.programs(miners)
     yield "miners-settings", plots.miners.settings(miners)

@@ -117,7 +117,10 @@ def test_the_prediction_learns_only_from_its_own_rows(trial):
         4e4 / (table["needed_loads"] * (1 - table["hot_share"])) * np.where(table["role"] == "test", 2, 1)
     )
     assert census.with_predictions(table).groupby("role")["error"].mean().round(6).to_dict() == {"fit": 0, "test": -0.5}
-    assert census.best_of(pd.DataFrame({"mhash_s": [1, 1, 3, 3]}))["gain"].tolist() == [1, 1.25]
+    speed = np.resize([0.5, 1, 1, 1, 2], 60)
+    drifting = census.with_predictions(table.assign(mhash_s=table["mhash_s"] * speed, reads_s=4e10 * speed))
+    assert drifting["error"].round(6).tolist() == [0, -0.5] * 30
+    assert census.best_of(pd.DataFrame({"steady_mhash_s": [1, 1, 3, 3]}))["gain"].tolist() == [1, 1.25]
 
 
 def parameters(folder, **values):

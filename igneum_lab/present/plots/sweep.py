@@ -12,7 +12,7 @@ from .style import COLOURS, Figure, bars, legend, log_axis, panels, reference
 def levers(table: pd.DataFrame) -> Figure:
     """Rate and verify cost against each lever: a dot for each program, and a line through their medians."""
     figure, axes = panels(f"What the levers do on {where(table)}", 2, 2, height=3.1, sharex="col", sharey="row")
-    default = table[(table[LEVERS] == DEFAULT_SETTING).all(axis=1)]
+    default = table[(table[LEVERS] == list(DEFAULT_SETTING)).all(axis=1)]
     measures = {"mhash_s": "hash rate, Mhash/s", "verify_ms": "CPU verify time, ms a warp"}
     for ax, (measure, lever, other) in zip(axes, [(m, *pair) for m in measures for pair in (LEVERS, LEVERS[::-1])]):
         groups, gap = table.groupby(other), max(1, table[lever].max() - table[lever].min()) / 70
