@@ -55,5 +55,5 @@ def _measured(table: pd.DataFrame, study: str) -> pd.DataFrame:
 
 
 def _title(table: pd.DataFrame, title: str) -> str:
-    note = ": published measurements, not from this machine" if table["published"].all() else ""
+    note = ": published, not measured here" if table["published"].all() else ""
     return f"{title} on {where(table)}{note}"

@@ -7,7 +7,7 @@ from .style import Figure, legend, literal, log_axis, panels
 
 def runs(table: pd.DataFrame) -> Figure:
     """Sweeps from any machines together: the rate against the words that a hash reads, without wide loads."""
-    figure, [ax] = panels("Hash rate follows the distinct words that a hash reads", height=4.2, width=9)
+    figure, [ax] = panels("Hash rate follows the distinct words that a hash reads", height=4.2, width=11)
     narrow = table[(table["wide_share"] == 0) & (table["distinct_loads"] > 0)]
     for (source, model, backend, log2), rows in narrow.groupby(["source", "device_model", "backend", "dataset_log2"]):
         label = literal(f"{source}: {model} ({backend}), 2^{log2} words")
@@ -15,5 +15,5 @@ def runs(table: pd.DataFrame) -> Figure:
     ax.set(xlabel="distinct words that a hash reads", ylabel="hash rate, Mhash/s")
     log_axis(ax.xaxis)
     log_axis(ax.yaxis)
-    legend(ax)
+    legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
     return figure
