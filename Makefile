@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 # CuPy comes too where NVIDIA's driver is installed.
 CUDA := $(if $(shell command -v nvidia-smi),cuda)
+# The tests prefer conda-forge's PoCL: the one from PyPI has no sub-groups, and does not know the newest processors.
+POCL := $(if $(shell command -v micromamba),.pocl)
 
 export PATH := $(BIN):$(PATH)
 
@@ -14,8 +16,8 @@ run: $(VENV)/.run  ## run the lever sweep; add parameters with ARGS="-p programs
 lab: $(VENV)/.run  ## open JupyterLab, on localhost and with its token
 	"$(BIN)/jupyter" lab --ip=127.0.0.1 --LabApp.default_url=/lab/tree/notebooks/tour.ipynb $(ARGS)
 
-test: $(VENV)/.test
-	"$(BIN)/pytest" -n 2 --dist loadfile $(ARGS)
+test: $(VENV)/.test $(POCL)
+	$(if $(POCL),OCL_ICD_VENDORS="$(CURDIR)/.pocl/etc/OpenCL/vendors") "$(BIN)/pytest" -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.lint
 	"$(BIN)/ruff" check
@@ -25,6 +27,9 @@ lint: $(VENV)/.lint
 
 figures: $(VENV)/.run  ## redraw the figures in docs/ from data/
 	"$(BIN)/python" docs/figures.py
+
+.pocl:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --channel conda-forge pocl-cpu ocl-icd
 
 $(VENV)/.run: pyproject.toml
 	$(PYTHON) -m venv "$(VENV)"

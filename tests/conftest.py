@@ -22,7 +22,7 @@ def _own_locks(tmp_path_factory):
 def backend(request):
     if request.param == "cuda" and not available("cuda"):
         pytest.skip("no CUDA device")
-    need(available(request.param), f"an {request.param} device")
+    need(available(request.param), f"an {request.param} device that can compile; see the README")
     return request.param
 
 
@@ -39,7 +39,7 @@ def device(backend):
 
 @pytest.fixture
 def opencl():
-    need(available("opencl"), "an OpenCL device")
+    need(available("opencl"), "an OpenCL device that can compile; see the README")
     with ig.open_device("opencl") as opened:
         yield opened
 

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import strategies as st
 
 import igneum_lab as ig
+from igneum_lab.backends.gpu.opencl import OLD_POCL
 from igneum_lab.core.ops import OP_NAMES
 from igneum_lab.core.program import FIELD_RANGES
 
@@ -31,7 +32,16 @@ words = st.integers(0, 2**32 - 1)
 
 @cache
 def available(backend):
-    return bool(ig.devices().query("backend == @backend")["available"].any())
+    listed = bool(ig.devices().query("backend == @backend")["available"].any())
+    if listed and backend == "opencl":
+        try:
+            with ig.open_device(backend) as device:
+                device.module("__kernel void nothing() {}")
+        except ig.DeviceError as error:
+            if OLD_POCL in str(error):
+                return False
+            raise
+    return listed
 
 
 def need(present, what):

@@ -10,6 +10,7 @@ from ..protocol import DeviceError
 from .runtime import Buffer, Runtime
 
 _SHUFFLES = {"khr": "cl_khr_subgroup_shuffle", "intel": "cl_intel_subgroups"}
+OLD_POCL = "This PoCL is older than the processor. Install a newer one, such as conda-forge's pocl-cpu."
 
 
 def _all_devices() -> list[Any]:
@@ -69,7 +70,8 @@ class OpenCLRuntime(Runtime):
                 program: Any = cl.Program(self._context, source)
                 return program.build(self.build_options(source), cache_dir=False)
         except cl.Error as error:
-            raise DeviceError(f"{self.name} ({self.model}) could not compile a kernel:\n{error}") from None
+            cure = f"\n{OLD_POCL}" if "unknown target CPU" in str(error) else ""
+            raise DeviceError(f"{self.name} ({self.model}) could not compile a kernel:\n{error}{cure}") from None
 
     def kernel(self, module: Any, name: str, shared: int = 0) -> Any:
         with self.step(f"loading {name}"):
