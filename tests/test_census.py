@@ -182,7 +182,7 @@ def test_a_worker_killed_midway_loses_and_doubles_nothing(tmp_path, in_process):
             run.sweep(dying, p.parts(p.seed, p.programs), "programs")
     table = stored(tmp_path)
     assert (tmp_path / "died").exists()
-    assert table["cache"].nunique() > 1
+    assert table["cache"].str.startswith("worker-").all()
     pd.testing.assert_frame_equal(table.drop(columns="cache"), in_process)
 
 

@@ -45,6 +45,10 @@ class OpenCLRuntime(Runtime):
         extensions = device.extensions.split()
         self.name, self.model, self.is_gpu = f"opencl:{index}", device.name.strip(), _is_gpu(device)
         self.driver = f"{device.platform.name} {device.driver_version}, pyopencl {cl.VERSION_TEXT}"
+        self._options = ["-w"]
+        if device.platform.name == "Portable Computing Language" and device.driver_version.startswith("3."):
+            self._options.append("-cl-opt-disable")  # its optimiser gets kernels with barriers wrong, or crashes
+            self.driver += ", unoptimised"
         nvidia = "cl_nv_device_attribute_query" in extensions
         self.pci_address = (
             f"{device.pci_domain_id_nv:04x}:{device.pci_bus_id_nv:02x}:{device.pci_slot_id_nv:02x}.0"
@@ -62,7 +66,7 @@ class OpenCLRuntime(Runtime):
             self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
     def build_options(self, source: str) -> list[str]:
-        return ["-w", *self._shuffle_options * ("#define IGNEUM_EXCHANGE 1" in source)]
+        return [*self._options, *self._shuffle_options * ("#define IGNEUM_EXCHANGE 1" in source)]
 
     def compile(self, source: str) -> Any:
         try:
