@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import igneum_lab as ig
 from igneum_lab.backends.gpu.opencl import OLD_POCL
+from igneum_lab.checks import faults
 from igneum_lab.core.ops import OP_NAMES
 from igneum_lab.core.program import FIELD_RANGES
 
@@ -20,7 +21,7 @@ ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 SMALL = ig.Dataset(log2_words=14, cache_log2_words=12)
 CLOSED = ig.Dataset(log2_words=14, closed_form=True)
-EVERY_OP = ig.generate("faults/0", wide_frac=40)
+EVERY_OP = faults.PROGRAM
 NASTY = '=a"b\\c\n*/ ??/ {{x}} $x^$ ../火 <b>'
 
 instructions = st.builds(

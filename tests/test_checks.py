@@ -14,6 +14,7 @@ from igneum_lab.checks.cases import Case, MismatchError
 from igneum_lab.checks.faults import FAULTS, Fault
 from igneum_lab.checks.sandbox import Sandbox
 from igneum_lab.checks.sanitizers import sanitize
+from igneum_lab.core.ops import OPS
 from igneum_lab.core.primitives import seed_words
 
 
@@ -118,6 +119,13 @@ def test_checks_run_from_a_script_with_no_main_guard(tmp_path):
         "import igneum_lab as ig\nprint(ig.check_dataset('cpu', ig.Dataset('d', 8, True))['passed'].all())"
     )
     assert python("s.py", cwd=tmp_path).stdout == "True\n"
+
+
+def test_ops_that_a_program_lacks_are_added_for_planting():
+    program = ig.generate("faults/0", weights={"load": 25, "add": 75})
+    completed = faults.with_every_op(program)
+    assert completed.instructions[:64] == program.instructions
+    assert set(completed.op_mix) == set(OPS)
 
 
 @pytest.mark.parametrize("name", [name for name, fault in FAULTS.items() if fault.op])

@@ -6,13 +6,14 @@ import sys
 
 import numpy as np
 import pytest
-from support import CLOSED, EVERY_OP, NASTY, ROOT, SMALL, available, need_program, run
+from support import CLOSED, NASTY, ROOT, SMALL, available, need_program, run
 
 import igneum_lab as ig
 from igneum_lab.checks.faults import FAULTS
 
 HOSTS = ROOT / "tests" / "hosts"
-PROGRAM = ig.Program(EVERY_OP.instructions, NASTY)
+# It holds each op of the hash, and none that a user adds: host.c is an interpreter of its own.
+PROGRAM = ig.Program(ig.generate("faults/0", wide_frac=40).instructions, NASTY)
 
 
 @pytest.fixture(scope="module", params=[SMALL, CLOSED], ids=lambda dataset: dataset.mode)

@@ -1,21 +1,29 @@
 """Faults to plant in kernel text, to prove that the checks can fail."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..backends.device import SELF_TEST, Device
 from ..core.dataset import Dataset
 from ..core.generator import generate
 from ..core.ops import OPS
+from ..core.program import Instruction, Program
 from . import edge, fuzz, memory, randomness
 from .bisect import bisect
 from .cases import Case, expect_warps, verdicts
 from .sandbox import Sandbox
 from .sanitizers import sanitize
 
+
+def with_every_op(program: Program) -> Program:
+    """The program, and after it an instruction for each op that it lacks, such as a new one of weight 0."""
+    absent = [Instruction(op, dst=0, src=1, src2=2, rot=3) for op in OPS if op not in program.op_mix]
+    return replace(program, instructions=[*program.instructions, *absent]) if absent else program
+
+
 DATASET = Dataset(log2_words=14, cache_log2_words=12)
-PROGRAM = generate("faults/0", wide_frac=40)  # it holds every op
+PROGRAM = with_every_op(generate("faults/0", wide_frac=40))
 _NONCES = 2**12
 
 
