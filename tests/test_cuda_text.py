@@ -15,7 +15,7 @@ def errors(source, architecture=b"sm_90"):
     from cuda.bindings import nvrtc
 
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"test.cu", 0, [], [])
-    (failed,) = nvrtc.nvrtcCompileProgram(program, 2, [b"-w", b"-arch=" + architecture])
+    (failed,) = nvrtc.nvrtcCompileProgram(program, 3, [b"-w", b"-arch=" + architecture, b"--minimal"])
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)
     nvrtc.nvrtcDestroyProgram(program)

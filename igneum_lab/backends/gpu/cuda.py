@@ -50,7 +50,9 @@ class CudaRuntime(Runtime):
             yield
 
     def build_options(self, source: str) -> list[str]:
-        return ["-w", f"-arch={self.architecture}"]
+        # Leaving out the runtime's declarations, which no kernel uses, gives the same binary sooner.
+        minimal = ["--minimal"] if cuda.nvrtc.getVersion() >= (12, 4) else []
+        return ["-w", f"-arch={self.architecture}", *minimal]
 
     def compile(self, source: str) -> Any:
         program = cuda.nvrtc.createProgram(source, "igneum.cu", (), ())
