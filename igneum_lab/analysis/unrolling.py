@@ -7,9 +7,9 @@ Terms that are xored into a register wait until it is next read, so a pair that 
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
+from ..common.compiling import compiled, inner
 from ..design.primitives import MAX_REGISTERS
 from ..design.program import FIELDS
 from ..designs.igneum import IGNEUM
@@ -75,11 +75,7 @@ def workspace(steps: int, registers: int) -> Workspace:
     return Workspace(table, state, numbers(_LINE + 1), numbers(steps))
 
 
-# Nothing below allocates, so Numba need not count references, which took three quarters of the time.
-_compiled = numba.njit(cache=True, nogil=True, _nrt=False)  # type: ignore[call-overload]
-
-
-@_compiled
+@compiled
 def count_figures(codes: Any, iterations: int, traits: Any, wanted: Any, space: Any, results: Any) -> None:
     """Fill a FIGURE_ROW of `results` for each program."""
     nodes, fates = space.table.nodes, space.fates
@@ -99,7 +95,7 @@ def count_figures(codes: Any, iterations: int, traits: Any, wanted: Any, space: 
             figures.dead_steps += fates[step] == DEAD
 
 
-@_compiled
+@compiled
 def unroll(code: Any, iterations: int, traits: Any, wanted: Any, space: Any) -> Any:
     """Fill the workspace, and return the number of nodes. A final register that is not `wanted` is left as ZERO."""
     table, registers, inputs, fates = space
@@ -156,7 +152,7 @@ def unroll(code: Any, iterations: int, traits: Any, wanted: Any, space: Any) -> 
     return table.count[0]
 
 
-@_compiled
+@inner
 def _changes_nothing(nodes: Any, op: Any, rot: Any, inputs: Any) -> Any:
     d, a = inputs[_D], inputs[_A]
     if op == _OR:
@@ -164,7 +160,7 @@ def _changes_nothing(nodes: Any, op: Any, rot: Any, inputs: Any) -> Any:
     return op == _ROTL and rot == 0
 
 
-@_compiled
+@inner
 def _wait_or_cancel(registers: Any, r: Any, step: Any, fates: Any) -> None:
     """Put a step's term on a register's waiting list, unless the same term is already there."""
     _, waiting, waits, value = registers
@@ -179,7 +175,7 @@ def _wait_or_cancel(registers: Any, r: Any, step: Any, fates: Any) -> None:
     waits[r] += 1
 
 
-@_compiled
+@inner
 def _read(table: Any, registers: Any, r: Any) -> Any:
     """The node of register `r`."""
     if registers.waits[r]:
@@ -187,7 +183,7 @@ def _read(table: Any, registers: Any, r: Any) -> Any:
     return registers.node[r]
 
 
-@_compiled
+@inner
 def _join(table: Any, registers: Any, r: Any) -> None:
     """Xor the waiting terms into register `r`."""
     for k in range(registers.waits[r]):
@@ -201,7 +197,7 @@ def _join(table: Any, registers: Any, r: Any) -> None:
     registers.waits[r] = 0
 
 
-@_compiled
+@inner
 def _line(table: Any, op: Any, step: Any, address: Any) -> Any:
     """The node that stands for reading the line at `address`, and whether it was already known."""
     index, known = _node(table, _mix(table.signatures[address], np.int64(_LINE)), op, step)
@@ -210,7 +206,7 @@ def _line(table: Any, op: Any, step: Any, address: Any) -> Any:
     return index, known
 
 
-@_compiled
+@inner
 def _node(table: Any, signature: Any, op: Any, step: Any) -> Any:
     """The node with this signature, made if need be, and whether it was already known."""
     nodes, signatures, slots, count = table
@@ -229,7 +225,7 @@ def _node(table: Any, signature: Any, op: Any, step: Any) -> Any:
     return index, False
 
 
-@_compiled
+@inner
 def _link(nodes: Any, index: Any, inputs: Any, reads: Any) -> None:
     node = nodes[index]
     for k in range(_LINE + 1):
@@ -240,7 +236,7 @@ def _link(nodes: Any, index: Any, inputs: Any, reads: Any) -> None:
     node.depth += reads
 
 
-@_compiled
+@inner
 def _mark_live(table: Any, outputs: Any) -> None:
     nodes = table.nodes
     for index in outputs:
@@ -252,7 +248,7 @@ def _mark_live(table: Any, outputs: Any) -> None:
                     nodes[nodes[index].inputs[k]].live = 1
 
 
-@numba.njit("u8(u8, i8)", cache=True)
+@inner("u8(u8, i8)")
 def _mix(z: Any, extra: Any) -> Any:
     z += np.uint64(extra + 1) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)

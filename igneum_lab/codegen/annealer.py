@@ -9,8 +9,9 @@ repeated. Its flag says that its address is at hand beside the answer, so the ad
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
+
+from ..common.compiling import compiled, inner
 
 NONE = -1
 
@@ -20,8 +21,7 @@ _LARGEST_SHIFT = 48  # nodes that move together
 _SHIFTS, _LEVEL_FLIPS = 0.5, 0.01  # shares of the moves; the others flip one flag
 _NEARBY = 128  # how far from a node the rest of its level is looked for
 
-# These functions allocate nothing, and counting references to their arrays would take most of their time.
-_compiled = numba.njit(cache=True, nogil=True, forceinline=True, _nrt=False)  # type: ignore[call-overload]
+_inlined = inner(forceinline=True)
 
 
 class Graph(NamedTuple):
@@ -74,7 +74,7 @@ def place(graph: Graph, prices: Prices, again: np.ndarray, sweeps: int) -> Place
     return placement
 
 
-@_compiled
+@compiled
 def _anneal(graph: Any, prices: Any, placement: Any, ledger: Any, trials: int, group: Any, seen: Any) -> None:
     """A move shifts a `group` of nodes by one level, or flips their flags. `seen` has each node's last trial."""
     np.random.seed(1)  # Numba's own generator, one for each thread
@@ -104,7 +104,7 @@ def _anneal(graph: Any, prices: Any, placement: Any, ledger: Any, trials: int, g
                 break
 
 
-@_compiled
+@_inlined
 def _dragged_along(graph: Any, level: Any, step: int, group: Any, seen: Any, trial: int) -> int:
     """Add to a group of one node whatever its shift would put out of order, and return the group's size."""
     neighbours = graph.users if step > 0 else graph.inputs
@@ -121,7 +121,7 @@ def _dragged_along(graph: Any, level: Any, step: int, group: Any, seen: Any, tri
     return size
 
 
-@_compiled
+@_inlined
 def _alike_in_level(graph: Any, placement: Any, node: int, group: Any) -> int:
     """Group the nodes with this one's level and flag. Where a level changes every register, only all together pay."""
     level, again = placement
@@ -133,7 +133,7 @@ def _alike_in_level(graph: Any, placement: Any, node: int, group: Any) -> int:
     return size
 
 
-@_compiled
+@_inlined
 def _settle(graph: Any, prices: Any, placement: Any, ledger: Any, group: Any, size: int, direct_load: float) -> float:
     """Bring the ledger up to date with a group that has moved, and return the change in the total price."""
     depth, change = _mark_stale(graph, ledger.stale, group, size), 0.0
@@ -165,7 +165,7 @@ def _settle(graph: Any, prices: Any, placement: Any, ledger: Any, group: Any, si
     return change
 
 
-@_compiled
+@_inlined
 def _mark_stale(graph: Any, stale: Any, group: Any, size: int) -> int:
     """Stack the group, its loads' addresses and the loads that use it. Return how many there are."""
     depth = 0
@@ -182,7 +182,7 @@ def _mark_stale(graph: Any, stale: Any, group: Any, size: int) -> int:
     return depth
 
 
-@_compiled
+@_inlined
 def _levels_that_need(graph: Any, placement: Any, ledger: Any, node: int) -> int:
     levels = 0
     for k in range(graph.users.shape[1]):
@@ -195,7 +195,7 @@ def _levels_that_need(graph: Any, placement: Any, ledger: Any, node: int) -> int
     return levels
 
 
-@_compiled
+@_inlined
 def _queue_of(graph: Any, level: Any, load: int) -> int:
     """The level that queues the load, or NONE if an input comes too late."""
     queue = level[load] - 1
@@ -205,7 +205,7 @@ def _queue_of(graph: Any, level: Any, load: int) -> int:
     return queue
 
 
-@_compiled
+@_inlined
 def _requeue(prices: Any, ledger: Any, load: int, queue: int, sorted_load: float, direct_load: float) -> float:
     """Move a load to another level's queue, or to none, and return the change in price."""
     change = 0.0
@@ -220,12 +220,12 @@ def _requeue(prices: Any, ledger: Any, load: int, queue: int, sorted_load: float
     return change
 
 
-@_compiled
+@_inlined
 def _only(level: int) -> int:
     return 1 << level % 64
 
 
-@_compiled
+@_inlined
 def _count(levels: int) -> int:
     count = 0
     while levels:
