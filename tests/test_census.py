@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import CLOSED, SMALL
 
 import igneum_lab as ig
@@ -47,7 +49,17 @@ def test_overlapped_pieces_keep_their_order(gpu_backend, monkeypatch):
         pd.testing.assert_frame_equal(ig.census(seeds, SMALL, device, nonces=64), wanted)
 
 
-def test_a_wrong_census_kernel_is_noticed(opencl):
+@given(count=st.integers(0, 300), most=st.integers(1, 200), on_gpu=st.booleans())
+def test_pieces_cover_the_seeds_in_order(count, most, on_gpu):
+    seeds = [str(n) for n in range(count)]
+    pieces = list(profiles._pieces(seeds, most, on_gpu))
+    assert [seed for piece in pieces for seed in piece] == seeds
+    assert all(1 <= len(piece) <= most for piece in pieces)
+
+
+@pytest.mark.parametrize("overlapped", [False, True])
+def test_a_wrong_census_kernel_is_noticed(opencl, overlapped):
+    opencl.is_gpu = overlapped
     opencl.self_test().plant(lambda text: text.replace("distinct++", "distinct += 2"))
     with pytest.raises(ig.DeviceError, match="differs from the reference"):
         ig.census(["a"], CLOSED, opencl, nonces=32)

@@ -54,7 +54,7 @@ class Device(ABC):
         self.backend = name.partition(":")[0]
         self.pci_address: str | None = None
         self.exchanges: list[str] = []  # OpenCL's paths between lanes, best first
-        self.lock = Lock()
+        self.lock, self._judge_lock = Lock(), Lock()
         self._tested: set[Any] = set()  # the machines, each with an item mixer, that have passed
         self._trusted = self._closed = False
         self._last_mined: tuple[Any, Miner] | None = None
@@ -145,7 +145,6 @@ class Device(ABC):
         """Compile each (program, dataset, options) on all cores, for later calls of `compile` to take."""
         return None  # noqa: RET501 - only a GPU compiles for each program
 
-    @exclusive
     def survey(
         self, batch: ProgramBatch, dataset: Dataset, bases: Words, nonces: int, addresses: bool, state: bool = False
     ) -> Words:
@@ -155,11 +154,12 @@ class Device(ABC):
         self.self_test(batch.design, dataset)
         return self._survey(batch, dataset, bases, nonces, loads, state)
 
-    @exclusive
     def judge(self, dataset: Dataset) -> Judge:
-        if self._judge is None or self._judge.dataset != dataset:
-            self._judge = self._new_judge(dataset)
-        return self._judge
+        """What checks this device's hashes. It runs on the host, so asking for it never waits for the device."""
+        with self._judge_lock:
+            if self._judge is None or self._judge.dataset != dataset:
+                self._judge = self._new_judge(dataset)
+            return self._judge
 
     @exclusive
     def cache(self, dataset: Dataset, keep_every: int = 1) -> Memory:
@@ -179,12 +179,12 @@ class Device(ABC):
         return self._kept["dataset"][1]
 
     @exclusive
-    @exclusive
     def checksums(self, dataset: Dataset) -> Words:
         """`protocol.checksums` of the stored dataset, as it is now."""
         stored, piece = self.stored(dataset), min(dataset.words, 2**17)
         return np.concatenate([checksums(stored.read(first, piece)) for first in range(0, dataset.words, piece)])
 
+    @exclusive
     def release(self) -> None:
         """Forget the dataset and cache, so that the next use builds them again."""
         self._kept.clear()
@@ -218,16 +218,19 @@ class Device(ABC):
         """Hold every op of a design, and a small dataset with the same mixer, to the reference. This runs once."""
         design = design or default_design()
         mixing = dataset.design if dataset else design
+        key = (design.machine, mixing.item_mix)
+        if key in self._tested and not self._closed:
+            return self  # without waiting for another thread's launches
         with self.lock:
             if self._closed:
                 raise DeviceError(f"{self} is closed")
-            if not self._trusted and (design.machine, mixing.item_mix) not in self._tested:
+            if not self._trusted and key not in self._tested:
                 kept, self._kept = self._kept, {}  # the small dataset must not push out a large one
                 try:
                     self._self_test(self_test.self_test_program(design), self_test.self_test_dataset(mixing))
                 finally:
                     self._kept = kept
-                self._tested.add((design.machine, mixing.item_mix))
+                self._tested.add(key)
         return self
 
     def skip_self_test(self) -> Self:
@@ -248,7 +251,8 @@ class Device(ABC):
     def close(self) -> None:
         """Free the device's memory."""
         self.release()
-        self._judge, self._closed = None, True
+        with self._judge_lock:
+            self._judge, self._closed = None, True
 
     def __enter__(self) -> Self:
         return self
@@ -277,7 +281,8 @@ class Device(ABC):
     @abstractmethod
     def _survey(
         self, batch: ProgramBatch, dataset: Dataset, bases: Words, nonces: int, loads: np.ndarray, state: bool
-    ) -> Words: ...
+    ) -> Words:
+        """This takes the lock itself, so that a GPU's next batch can be packed while it runs the last."""
 
     @abstractmethod
     def _fill_cache(self, dataset: Dataset, keep_every: int) -> Memory: ...

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from .limits import core_count
 
 MAX_THREADS = 1024
+
+Result = TypeVar("Result")
 
 
 class Lock:
@@ -47,6 +49,14 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):  # Windows does not fork
     os.register_at_fork(after_in_child=_after_fork)
+
+
+def meanwhile(work: Callable[[], Result]) -> Callable[[], Result]:
+    """Start `work` on another thread. The function that this returns waits for its result."""
+    try:
+        return _pool().submit(work).result
+    except RuntimeError:  # at exit, or past a limit on threads, the caller does the work when it asks
+        return work
 
 
 def spread(work: Callable[[int, int], Any], total: int, step: int, most: int, threads: int | None = None) -> None:

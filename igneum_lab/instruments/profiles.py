@@ -21,7 +21,8 @@ from ..backends.protocol import DeviceError
 from ..backends.timing import BISECT_HINT
 from ..checks.randomness import bit_z
 from ..common import arguments
-from ..common.threads import spread
+from ..common.limits import core_count
+from ..common.threads import meanwhile, spread
 from ..design.dataset import Dataset
 from ..design.design import Design
 from ..design.primitives import LANES, Words
@@ -39,6 +40,7 @@ MAX_SEEDS = 10**7  # in one table; census.ipynb streams more
 PIECE = 2**15  # programs that are drawn at once; one of each piece is checked by another engine
 
 _OVERLAPPED = 3  # pieces
+_HOST_THREADS = 4  # for drawing and analysis; more only wait for each other at Python's lock
 _CLOSED_FORM = Dataset(closed_form=True)
 
 
@@ -70,11 +72,18 @@ def census(
     survey.checked_loads(first)
     size = max(1, PIECE * 64 // max(64, first.code.shape[1]))
     with open_device(device) if isinstance(device, str) else nullcontext(device) as opened:
-        size = max(1, size // 4) if opened.is_gpu else size  # so that even a short census has pieces to overlap
-        pieces = [listed[first : first + size] for first in range(0, len(listed), size)] or [[""]]
+        pieces = [*_pieces(listed, size, opened.is_gpu)] or [[""]]
         take = partial(census_of, opened, dataset=dataset, nonces=nonces, state=state)
         tables = [*by_piece(opened, take, ((piece, drawn(design, piece)) for piece in pieces))]
     return pd.concat(tables, ignore_index=True)[: len(listed)]
+
+
+def _pieces(seeds: list[str], most: int, on_gpu: bool) -> Iterator[list[str]]:
+    """A GPU waits while its first piece is drawn, so that one is small. Even a short census has several to overlap."""
+    first, size, most = (0, max(1, most // 32), max(1, most // 4)) if on_gpu else (0, most, most)
+    while first < len(seeds):
+        yield seeds[first : first + size]
+        first, size = first + size, min(2 * size, most)
 
 
 def profile(program: Program, nonces: int = NONCES) -> dict[str, Any]:
@@ -88,10 +97,10 @@ def profile(program: Program, nonces: int = NONCES) -> dict[str, Any]:
 
 
 def drawn(design: Design, seeds: Sequence[str]) -> ProgramBatch:
-    """The seeds' programs. A built-in generator runs on all cores, and a user's on this thread alone."""
+    """The seeds' programs. A built-in generator runs on several cores, and a user's on this thread alone."""
     if not design.portable:
         return design.programs(seeds)
-    batches = _on_all_cores(lambda part: design.programs(seeds[part]), len(seeds))
+    batches = _in_slices(lambda part: design.programs(seeds[part]), len(seeds))
     words, code = (np.concatenate([getattr(batch, name) for batch in batches]) for name in ("seed_words", "code"))
     return replace(batches[0], seed_words=words, code=code)
 
@@ -117,19 +126,27 @@ def census_of(
 ) -> pd.DataFrame:
     """The census of programs that are already drawn, as they are when they come from another process."""
     device.judge(dataset)  # which keeps the host's cache from one piece to the next
-    rows = device.survey(batch, dataset, np.zeros(len(batch), np.uint32), nonces, addresses=True, state=state)
     sample = int(np.random.default_rng().integers(len(seeds)))
-    if not np.array_equal(
-        rows[sample], _expected_row(device, batch.program(sample, seeds[sample]), dataset, nonces, state)
-    ):
+    host_work = partial(_on_the_host, device, batch, batch.program(sample, seeds[sample]), dataset, nonces, state)
+    host_results = meanwhile(host_work) if device.is_gpu else host_work
+    rows = device.survey(batch, dataset, np.zeros(len(batch), np.uint32), nonces, addresses=True, state=state)
+    expected, statics = host_results()
+    if not np.array_equal(rows[sample], expected):
         raise DeviceError(f"{device}'s census of seed {seeds[sample]!r} differs from the reference's. {BISECT_HINT}")
 
     columns = {"seed": seeds, **_figures(batch, rows, dataset, nonces)}
     z, bit, share = _recheck(device, batch, dataset, columns["max_bit_z"] > SUSPECT_Z, state=False)
     columns |= {"recheck_z": z, "recheck_bit": bit, "recheck_ones": share, "biased": z > CONFIRMED_Z}
-    statics = _on_all_cores(lambda part: static_figures(batch[part]), len(batch))
-    columns |= {name: np.concatenate([part[name] for part in statics]) for name in statics[0]}
-    return pd.DataFrame(columns | (_state_figures(device, batch, rows, dataset, nonces) if state else {}))
+    return pd.DataFrame(columns | statics | (_state_figures(device, batch, rows, dataset, nonces) if state else {}))
+
+
+def _on_the_host(
+    device: Device, batch: ProgramBatch, sample: Program, dataset: Dataset, nonces: int, state: bool
+) -> tuple[Words, dict[str, np.ndarray]]:
+    """What needs no device: the row that the sample must have, and the figures of every program's dataflow."""
+    parts = _in_slices(lambda part: static_figures(batch[part]), len(batch))
+    statics = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return _expected_row(device, sample, dataset, nonces, state), statics
 
 
 def _expected_row(device: Device, program: Program, dataset: Dataset, nonces: int, state: bool) -> Words:
@@ -140,10 +157,14 @@ def _expected_row(device: Device, program: Program, dataset: Dataset, nonces: in
     return engine.survey(batch, np.zeros(1, np.uint32), nonces, batch.loads_per_hash, state)[0]
 
 
-def _on_all_cores(function: Any, total: int) -> list[Any]:
+def _in_slices(function: Any, total: int) -> list[Any]:
     """`function` of each slice of `total` programs, in order."""
     results: dict[int, Any] = {}
-    spread(lambda first, count: results.update({first: function(slice(first, first + count))}), total, 64, 256)
+
+    def take(first: int, count: int) -> None:
+        results[first] = function(slice(first, first + count))
+
+    spread(take, total, 64, 256, min(core_count(), _HOST_THREADS))
     return [results[first] for first in sorted(results)]
 
 

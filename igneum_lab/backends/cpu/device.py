@@ -16,7 +16,7 @@ from ...design.dataset import Dataset
 from ...design.primitives import LANES, LINE_WORDS, WORD_MAX, Hashes, Words
 from ...design.program import Program, ProgramBatch
 from ...design.shares import warp_table
-from ..device import Device
+from ..device import Device, exclusive
 from ..protocol import POISON, DeviceError, Judge, Memory, Miner, Options, Probe
 from . import engine, reading_code
 from .engine import Engine, HostMemory
@@ -53,6 +53,7 @@ class CpuDevice(Device):
     def _trace(self, program: Program, dataset: Dataset, base: int) -> Words:
         return self._engine(dataset, Options()).trace(program, base)
 
+    @exclusive
     def _survey(
         self, batch: ProgramBatch, dataset: Dataset, bases: Words, nonces: int, loads: np.ndarray, state: bool
     ) -> Words:

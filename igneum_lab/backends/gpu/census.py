@@ -7,6 +7,7 @@ import numpy as np
 from ...analysis import survey
 from ...codegen import emit
 from ...design.dataset import Dataset
+from ...design.design import Design
 from ...design.machine import Machine
 from ...design.primitives import Words
 from ...design.program import FIELDS, ProgramBatch
@@ -26,6 +27,12 @@ def _source(dialect: str, machine: Machine, dataset: Dataset, group: int, max_lo
     )
 
 
+@lru_cache(maxsize=16)
+def _pace(device: str, is_gpu: bool, source: str, design: Design, steps: int) -> Pace:
+    """Batches of the same work share a pace, since the short launches at its start leave a card partly idle."""
+    return Pace(512 if is_gpu else 8, 2**14)
+
+
 def take_survey(
     device: Host, batch: ProgramBatch, dataset: Dataset, bases: Words, nonces: int, loads: np.ndarray, state: bool
 ) -> Words:
@@ -36,23 +43,19 @@ def take_survey(
     spare = min(runtime.max_shared, _STATIC_SHARED) // 4 - row_words - survey.BINS * bool(room) - 16
     group = next((g for g in _GROUPS if g <= runtime.max_group and g * (registers + 1) <= spare), _GROUPS[-1])
     source = _source(runtime.dialect, batch.machine, dataset, group, room, state)
-    kernel = runtime.kernel(device.module(source), "igneum_survey")
-    stored = runtime.allocate(0) if dataset.closed_form else device.stored_buffer(dataset)
-    rows = GpuMemory(runtime, len(batch) * row_words)
-    arguments: tuple[Buffer | int, ...] = (stored, dataset.mask, *dataset.key[:2], runtime.upload(batch.seed_words))
-    arguments += (
-        runtime.upload(_packed(batch.code)),
-        batch.code.shape[1],
-        batch.iterations,
-        runtime.upload(bases),
-        nonces,
-    )
-    pace = Pace(512 if runtime.is_gpu else 8, 2**14)
-    for first, programs in pace.split(len(batch)):
-        with pace.timing(programs):
-            runtime.enqueue(kernel, programs * group, group, *arguments, first, rows.buffer)
-            runtime.finish("taking a census", timed=False)
-    return rows.read(0, rows.words).reshape(-1, row_words)
+    length, packed = batch.code.shape[1], _packed(batch.code)
+    with device.lock:
+        kernel = runtime.kernel(device.module(source), "igneum_survey")
+        stored = runtime.allocate(0) if dataset.closed_form else device.stored_buffer(dataset)
+        rows = GpuMemory(runtime, len(batch) * row_words)
+        arguments: tuple[Buffer | int, ...] = (stored, dataset.mask, *dataset.key[:2], runtime.upload(batch.seed_words))
+        arguments += (runtime.upload(packed), length, batch.iterations, runtime.upload(bases), nonces)
+        pace = _pace(runtime.name, runtime.is_gpu, source, batch.design, length * batch.iterations * nonces)
+        for first, programs in pace.split(len(batch)):
+            with pace.timing(programs):
+                runtime.enqueue(kernel, programs * group, group, *arguments, first, rows.buffer)
+                runtime.finish("taking a census", timed=False)
+        return rows.read(0, rows.words).reshape(-1, row_words)
 
 
 def _packed(code: Words) -> Words:
