@@ -100,12 +100,13 @@ def test_launches_are_paced_by_the_wall_clock(monkeypatch):
     assert sizes == [32] * 4
 
 
-def test_a_kernel_compiled_ahead_is_taken_once(gpu_backend, monkeypatch):
+def test_after_compiling_ahead_only_a_second_cold_kernel_compiles(gpu_backend, monkeypatch):
     with ig.open_device(gpu_backend) as device:
         device.is_gpu = True
         device.compile_ahead([(PROGRAM, SMALL, {})])
-        device.stored(SMALL)
         monkeypatch.setattr(device.runtime, "compile", None)
+        for _ in range(2):
+            assert (device.hash_range(PROGRAM, SMALL, count=32) == ig.Reference(SMALL).hash_warps(PROGRAM, [0])).all()
         assert device.compile(PROGRAM, SMALL, cold=True).compile_ms > 0
         with pytest.raises(TypeError, match="not callable"):
             device.compile(PROGRAM, SMALL, cold=True)

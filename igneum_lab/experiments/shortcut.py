@@ -1,6 +1,6 @@
 """Is the dataset really needed? Honest mining against miners that derive what they do not store."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 from typing import Annotated, Any
@@ -27,6 +27,8 @@ HONEST, TUNED, PROTOTYPE = "honest", "tuned", "prototype's way"
 CURVE = (*(Shortcut(stored) for stored in (0.9, 0.75, 0.5, 0.25, 0)), *(Shortcut(0, k) for k in (2, 4, 8, 16, 64)))
 LEVERS = ("load_weight", "wide_frac", "cache_log2_words", "item_rounds")
 
+Point = dict[str, Any]
+
 
 class Parameters(LeverParameters):
     experiment = "shortcut"
@@ -37,35 +39,51 @@ class Parameters(LeverParameters):
 
 def penalties(run: Run, p: Parameters) -> pd.DataFrame:
     """Honest against inline, for each program, on the closed form and then the memory-hard dataset."""
-    designs = [p.design] if p.design.closed_form else [p.design.replace(closed_form=True), p.design]
-    points = [_point(p, design, seed) for design in designs for seed in p.seeds]
-    _compile_ahead(run, p, points, [Shortcut(), Shortcut(tuned=False)])
-    return p.noted(run.sweep(_penalty, points, "penalties"))
+    _compile_ahead(run, p)
+    return p.noted(run.sweep(_penalty, _penalty_points(p), "penalties"))
 
 
 def curve(run: Run, p: Parameters) -> pd.DataFrame:
     """The rate at each amount of memory. The closed form has no curve: it needs none."""
-    points = [] if p.design.closed_form else [_point(p, p.design, p.seed)]
-    _compile_ahead(run, p, points, CURVE)
-    return run.sweep(_curve, points, "curve")
+    _compile_ahead(run, p)
+    return run.sweep(_curve, _curve_points(p), "curve")
 
 
 def levers(run: Run, p: Parameters) -> pd.DataFrame:
     """The tuned attacker's penalty and the verifier's cost, with one lever moved at a time."""
+    _compile_ahead(run, p)
+    return run.sweep(_lever, _lever_points(p), "levers")
+
+
+def _penalty_points(p: Parameters) -> list[Point]:
+    designs = [p.design] if p.design.closed_form else [p.design.replace(closed_form=True), p.design]
+    return [_point(p, design, seed) for design in designs for seed in p.seeds]
+
+
+def _curve_points(p: Parameters) -> list[Point]:
+    return [] if p.design.closed_form else [_point(p, p.design, p.seed)]
+
+
+def _lever_points(p: Parameters) -> list[Point]:
     axes = p.axes | ({} if p.design.closed_form else {"cache_log2_words": p.cache_log2, "item_rounds": p.item_rounds})
     moved = [(lever, value, variants.at(p.design, {lever: value})) for lever in axes for value in axes[lever]]
-    points = [{"lever": lever, "value": n} | _point(p, design, seed) for lever, n, design in moved for seed in p.seeds]
-    _compile_ahead(run, p, points, [Shortcut()])
-    return run.sweep(_lever, points, "levers")
+    return [{"lever": lever, "value": n} | _point(p, design, seed) for lever, n, design in moved for seed in p.seeds]
 
 
-def _point(p: Parameters, design: Design, seed: str) -> dict[str, Any]:
+def _point(p: Parameters, design: Design, seed: str) -> Point:
     return {"program": design.program(seed), "dataset": design.dataset(p.day), "seconds": p.seconds}
 
 
-def _compile_ahead(run: Run, p: Parameters, points: list[dict[str, Any]], shortcuts: Iterable[Shortcut]) -> None:
-    miners = [{}, *(_attack(run.machine["backend"], shortcut) for shortcut in shortcuts)]
-    compile_ahead(run, p, ((point["program"], point["dataset"], options) for point in points for options in miners))
+def _compile_ahead(run: Run, p: Parameters) -> None:
+    """The kernels of all three tables at once, so that no core waits for one table's slowest. They stay compiled."""
+
+    def orders() -> Iterator[tuple[Program, Dataset, dict[str, Any]]]:
+        inline = [Shortcut(), Shortcut(tuned=False)]
+        for points, shortcuts in (_penalty_points, inline), (_curve_points, CURVE), (_lever_points, inline[:1]):
+            miners = [{}, *(_attack(run.machine["backend"], shortcut) for shortcut in shortcuts)]
+            yield from ((point["program"], point["dataset"], options) for point in points(p) for options in miners)
+
+    compile_ahead(run, p, orders())
 
 
 def _attack(backend: str, shortcut: Shortcut) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ from ..protocol import (
     Options,
     Pace,
     Probe,
+    Shortcut,
 )
 from ..self_test import passes
 from .census import take_survey
@@ -40,6 +42,7 @@ from .miner import DirectMiner, job_arguments
 from .runtime import Buffer, Runtime
 from .tools import PROBE_DEPTHS, GpuMemory, GpuOutput, GpuProbe
 
+_MODULES = 64  # that stay compiled
 _ITEM_ROUNDS_A_LAUNCH = 2**25
 _SEGMENTS_A_LAUNCH = 2**16
 
@@ -62,7 +65,7 @@ class GpuDevice(Device):
         self.group = min(256, runtime.max_group)
         self.patch: Callable[[str], str] = str
         self.last_source = ""  # of the hash kernel that was built last, for reproducers
-        self._module = lru_cache(maxsize=64)(runtime.compile)
+        self._module = lru_cache(maxsize=_MODULES)(runtime.compile)
         self._tool = lru_cache(maxsize=None)(self._load_tool)
         self._ahead: dict[tuple[Program, Dataset, Options], Built] = {}
         self.shared: MutableMapping[type, Any] = weakref.WeakValueDictionary()  # among miners, while one lives
@@ -118,7 +121,8 @@ class GpuDevice(Device):
             return SortedMiner(self, program, dataset, options)
 
         memory = self._memory_read(dataset, options)
-        built = self._ahead.pop((program, dataset, replace(options, cold=True)), None)
+        take = self._ahead.pop if options.cold else self._ahead.get  # each cold compile reports a time of its own
+        built = take((program, dataset, replace(options, cold=True)), None)
         built = built or self.hash_kernel(program, dataset, options)
         self.last_source, start = built.source, time.perf_counter()
         miner = DirectMiner(self, program, dataset, built.kernel, built.details, memory)
@@ -140,12 +144,29 @@ class GpuDevice(Device):
             self._ready(program, dataset)
         self._ahead = {key: self._ahead[key] for key in keys if key in self._ahead}
         keys = [key for key in keys if key not in self._ahead]
+        keys.sort(key=lambda key: key[2].shortcut is None)  # a shortcut takes longest to compile, so it starts first
+        datasets = dict.fromkeys((dataset, (options.shortcut or Shortcut()).keep_every) for _, dataset, options in keys)
+        tasks = [partial(self._load_judge, program, dataset) for program, dataset, _ in keys[-1:]]
+        tasks += [partial(self._keep_ahead, *key) for key in keys]
+        tasks += [partial(self._load_builders, *each) for each in islice(datasets, _MODULES // 4)]
 
         def build(first: int, _: int) -> None:
             with suppress(DeviceError, ValueError):
-                self._ahead[keys[first]] = self.hash_kernel(*keys[first], time.thread_time)
+                tasks[first]()
 
-        spread(build, len(keys), 1, 1)
+        spread(build, len(tasks), 1, 1)
+
+    def _keep_ahead(self, program: Program, dataset: Dataset, options: Options) -> None:
+        self._ahead[program, dataset, options] = self.hash_kernel(program, dataset, options, time.thread_time)
+
+    def _load_judge(self, program: Program, dataset: Dataset) -> None:
+        self.judge(dataset).hash_warps(program, [0])  # its engine is compiled at its first use
+
+    def _load_builders(self, dataset: Dataset, keep_every: int) -> None:
+        """Leave the kernels that fill the cache and the dataset among the compiled modules."""
+        if not dataset.closed_form:
+            self._dataset_kernel("igneum_cache_fill", dataset, keep_every=keep_every)
+            self._dataset_kernel("igneum_build", dataset, tuned=True)
 
     def hash_kernel(self, program: Program, dataset: Dataset, options: Options, *clock: Callable[[], float]) -> Built:
         values: dict[str, Any] = {"merged": options.strategy == "merged", "shortcut": options.shortcut is not None}
