@@ -11,7 +11,7 @@ from ...backends.device import Device
 from ...design.dataset import Dataset
 from ...design.program import Program
 from ...runs.parameters import Flag, OptionalText, Seconds, SharedParameters
-from ...runs.readers import whole
+from ...runs.readers import choice, several, whole
 from ...runs.runner import Run
 from ..measuring import Answer, counted, measured, number, where
 from . import census, mining, notebooks, release, verifying
@@ -41,18 +41,26 @@ class Parameters(SharedParameters):
     whole_sweep: Flag
     repeats: Annotated[int, whole(1, 20)]
     baseline: Annotated[OptionalText, AfterValidator(_checkout)]
+    baseline_notebooks: Annotated[tuple[str, ...], several(choice(*notebooks.NAMES), fewest=0)]
 
 
 def figures(run: Run, p: Parameters) -> pd.DataFrame:
     """A row for each benchmark that this device can run: its `value`, with an interval, its `limit` and `target`."""
     subject = {"program": p.design.program(p.seed), "dataset": p.dataset, "seconds": p.seconds}
     groups = [*_GROUPS, *(["baseline"] if p.baseline else []), "start", *(["notebooks"] if p.whole_sweep else [])]
-    points = [{"group": group, **subject, "repeats": p.repeats, "baseline": p.baseline} for group in groups]
-    return run.sweep(_benchmark, points, "figures")
+    processes = {"repeats": p.repeats, "baseline": p.baseline, "paired": p.baseline_notebooks}
+    return run.sweep(_benchmark, [{"group": group, **subject, **processes} for group in groups], "figures")
 
 
 def _benchmark(
-    device: Device, group: str, program: Program, dataset: Dataset, seconds: float, repeats: int, baseline: str
+    device: Device,
+    group: str,
+    program: Program,
+    dataset: Dataset,
+    seconds: float,
+    repeats: int,
+    baseline: str,
+    paired: tuple[str, ...],
 ) -> list[Row]:
     seconds = seconds or (0.5 if device.is_gpu else 2)
     if group in _GROUPS:
@@ -60,7 +68,9 @@ def _benchmark(
     device.release()  # other processes do the rest, and need its memory
     if group == "baseline":
         return release.rates(device, program.seed, dataset, seconds, baseline)
-    return (notebooks.start if group == "start" else notebooks.whole)(device, dataset, repeats, baseline)
+    if group == "start":
+        return notebooks.start(device, repeats, baseline)
+    return notebooks.whole(device, dataset, repeats, baseline, paired)
 
 
 def answer(table: pd.DataFrame) -> Answer:

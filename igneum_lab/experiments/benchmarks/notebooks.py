@@ -1,6 +1,7 @@
 """How long a user waits, with every compiler's disk cache empty: for the start, and for whole default notebooks."""
 
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -19,20 +20,22 @@ _ON_A_GPU: list[tuple[str, str, list[str], float]] = [
     ("default shortcut", "shortcut", [], 25),
 ]
 _ON_A_PROCESSOR = [("the README's sweep", "sweep", ["-p", "wide_frac", "25"], 20)]
+NAMES = tuple(name for _, name, *_ in _ON_A_GPU)
 
 
-def start(device: Device, dataset: Dataset, repeats: int, baseline: str) -> list[Row]:
+def start(device: Device, repeats: int, baseline: str) -> list[Row]:
     script = f"import igneum_lab.experiments.sweep, igneum_lab as ig; ig.open_device({device.name!r}).self_test()"
     times = [[run_cold(["-c", script], each)[0] for each in _checkouts(baseline)] for _ in range(max(3, repeats))]
     bare, _ = run_cold(["-c", "import pandas"])
     return _rows("importing and the self-test", times, "a fresh process", f"{bare:.2g} s to import pandas")
 
 
-def whole(device: Device, dataset: Dataset, repeats: int, baseline: str) -> list[Row]:
-    baseline = baseline if repeats > 1 else ""  # one pair of runs would give a ratio with no spread
+def whole(device: Device, dataset: Dataset, repeats: int, baseline: str, paired: Collection[str]) -> list[Row]:
+    """The baseline runs the `paired` notebooks too, unless a single pair of runs would give a ratio with no spread."""
     rows, shared = [], ["-r", "device", device.name, "-p", "dataset_log2", str(dataset.log2_words)]
     for title, name, flags, most in _ON_A_GPU if device.is_gpu else _ON_A_PROCESSOR:
-        runs = np.array([[_run(name, flags + shared, each) for each in _checkouts(baseline)] for _ in range(repeats)])
+        checkouts = _checkouts(baseline if name in paired and repeats > 1 else "")
+        runs = np.array([[_run(name, flags + shared, each) for each in checkouts] for _ in range(repeats)])
         times, peaks, timed = runs.transpose(2, 0, 1)
         limit = f"{np.median(timed[:, 0]):.2g} s of timed launches"
         rows += _rows(title, times.tolist(), "papermill from start to exit", limit, most)
