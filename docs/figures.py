@@ -39,10 +39,7 @@ def figures() -> Iterator[tuple[str, Figure]]:
     yield "prediction", plots.census.prediction(census.with_predictions(fullest("census", "rates")))
 
     yield "shortcut", plots.shortcut.penalties(fullest("shortcut", "penalties"), fullest("shortcut", "curve"))
-    yield (
-        "shortcut-levers",
-        plots.shortcut.levers(fullest("shortcut", "levers").query("lever != 'wide_frac'"), verify_budget_ms=1),
-    )
+    yield "shortcut-levers", plots.shortcut.levers(fullest("shortcut", "levers"), verify_budget_ms=1)
     yield "miners", plots.miners.programs(fullest("miners", "comparisons"))
     yield "miners-settings", plots.miners.settings(fullest("miners", "comparisons"))
 

@@ -9,7 +9,7 @@ import igneum_lab as ig
 from igneum_lab.experiments import census, miners, sweep
 
 
-def published(experiment, table=None, run="h100"):
+def published(experiment, table=None, run="h200"):
     return ig.load_results(ROOT / "data" / "runs" / f"{experiment}.{run}.jsonl", experiment, table)
 
 
@@ -53,6 +53,32 @@ def test_the_levers():
     for load_weight, wide_frac, *ratios in rows:
         measured = effects.loc[(int(load_weight), int(wide_frac)), ["ratio", "verify_ratio"]].tolist()
         assert [*map(float, ratios)] == pytest.approx(measured, abs=0.006)
+
+
+def test_the_shortcut():
+    rows = published("shortcut", "penalties").query("not closed_form")
+    for setting in ("tuned", "prototype's way"):
+        least, most = rows[rows["setting"] == setting]["penalty"].agg(["min", "max"])
+        assert f"| {least:.1f} to {most:.1f}× slower |" in page("docs/findings.md")
+
+
+def test_the_workbenchs_own_speed():
+    rows, text = published("benchmarks").set_index("benchmark"), page("docs/benchmarks.md")
+    for name in ("sweep", "census", "shortcut"):
+        row = rows.loc[f"default {name}, cold"]
+        assert f"`{name}.ipynb`, cold | {row.value:.1f} s ({row.low:.1f}–{row.high:.1f})" in text
+    assert f"| {round(rows.loc['census', 'value'], -2):,.0f} programs/s" in text
+    for run in ("h200", "zen3"):
+        ratios = published("benchmarks", run=run).query("unit == '× as fast'")
+        assert len(ratios) == 6
+        for row in ratios.itertuples():
+            assert f"| {row.value:.2f} ({row.low:.2f}–{row.high:.2f}) |" in text
+
+
+def test_every_published_run_is_whole_and_listed():
+    for path in (ROOT / "data" / "runs").glob("*.jsonl"):
+        assert ig.load_results(path, path.name.split(".")[0])["complete"].all(), path.name
+        assert f"`{path.stem}`" in page("data/README.md")
 
 
 def test_the_millions():
