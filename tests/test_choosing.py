@@ -5,7 +5,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from fake_drivers import Card, Platform, driver_error, install_cupy, install_platforms
+from fake_drivers import Card, Platform, install_cupy, install_nvml, install_platforms
 from support import CLOSED, EVERY_OP, FIXTURES, ROOT, assert_hashes, need_program, run
 
 import igneum_lab as ig
@@ -13,6 +13,8 @@ from igneum_lab.backends.discovery import open_for_checks, worker_devices
 from igneum_lab.backends.gpu.device import GpuDevice
 from igneum_lab.backends.gpu.opencl import OLD_POCL, OpenCLRuntime
 from igneum_lab.checks.faults import FAULTS
+
+NVIDIA = "cl_nv_device_attribute_query"
 
 
 @pytest.fixture
@@ -39,7 +41,7 @@ def test_auto_takes_the_dedicated_card_and_explains(laptop, capsys):
 
 def test_workers_go_to_each_twin_once(opencl, monkeypatch):
     def card(name, bus, gib=8):
-        return Card(name, gib, extension="cl_nv_device_attribute_query", pci_bus_id_nv=bus)
+        return Card(name, gib, extension=NVIDIA, pci_bus_id_nv=bus)
 
     install_platforms(
         monkeypatch, Platform("vendor", card("old", 1, 4), card("new", 2), card("new", 3), card("new", 3))
@@ -48,6 +50,7 @@ def test_workers_go_to_each_twin_once(opencl, monkeypatch):
     assert [worker_devices(name) for name in ("opencl:0", "cpu")] == [["opencl:0"], ["cpu"]]
 
 
+@pytest.mark.filterwarnings("ignore:.*falls back to local memory")  # as the wrong card does, if it has shuffles
 def test_auto_passes_over_a_wrong_card_but_a_check_keeps_it(laptop, monkeypatch, capsys):
     module = GpuDevice.module
     wrong = FAULTS["wrong mulhi"]
@@ -129,21 +132,16 @@ def test_make_picks_the_extra_by_driver_and_card(tmp_path, answer, extra):
 
 def test_nvidias_slot_is_a_device_and_a_function(opencl, monkeypatch):
     place = {"pci_domain_id_nv": 0, "pci_bus_id_nv": 3, "pci_slot_id_nv": 0x1E << 3 | 1}
-    install_platforms(monkeypatch, Platform("vendor", Card("T4", extension="cl_nv_device_attribute_query", **place)))
+    install_platforms(monkeypatch, Platform("vendor", Card("T4", extension=NVIDIA, **place)))
     assert OpenCLRuntime(0).pci_address == "0000:03:1e.1"
 
 
-def test_the_sorted_batch_shrinks_to_the_memory_that_other_programs_leave(opencl, monkeypatch):
-    install_platforms(monkeypatch, Platform("vendor", Card("Radeon", global_mem_size=2**26)))
-    allocate = OpenCLRuntime._allocate
-
-    def half_is_held(runtime, size):
-        if runtime.allocated + size > 2**25:
-            raise driver_error("clCreateBuffer")
-        return allocate(runtime, size)
-
-    monkeypatch.setattr(OpenCLRuntime, "_allocate", half_is_held)
+def test_opencl_keeps_to_the_memory_that_other_programs_leave(opencl, monkeypatch):
+    install_platforms(monkeypatch, Platform("vendor", Card("T4", extension=NVIDIA, pci_bus_id_nv=3)))
+    install_nvml(monkeypatch, HandleByPciBusId="the card", MemoryInfo=SimpleNamespace(free=2**25))
     program = ig.Program([ig.Instruction("load", dst=1, src=0), ig.Instruction("load", dst=2, src=1)], "two", 1)
     with ig.open_device("opencl:0").skip_self_test() as device:
         assert_hashes(device, program, CLOSED, strategy="sorted")
         assert device.compile(program, CLOSED, strategy="sorted").details["batch_bytes"] <= 2**25
+        with pytest.raises(ig.DeviceError, match="has free only 32 MiB"):
+            device.stored(ig.Dataset(log2_words=24, closed_form=True))

@@ -195,7 +195,7 @@ class Device(ABC):
 
     def require(self, what: str, size: int) -> None:
         """Refuse a buffer that cannot fit, before it is allocated."""
-        for limit, words in ((self.max_buffer, "its largest buffer is"), (self._free_memory(), "it has free only")):
+        for limit, words in ((self.max_buffer, "its largest buffer is"), (self.free_memory(), "it has free only")):
             if size > limit:
                 raise DeviceError(f"{what} needs {size_text(size)} on {self}, but {words} {size_text(limit)}")
 
@@ -293,7 +293,7 @@ class Device(ABC):
     def _build(self, dataset: Dataset, cache: Any, words: int) -> Memory: ...
 
     @abstractmethod
-    def _free_memory(self) -> int: ...
+    def free_memory(self) -> int: ...
 
     @abstractmethod
     def _new_judge(self, dataset: Dataset) -> Judge: ...

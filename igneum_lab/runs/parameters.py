@@ -208,7 +208,7 @@ def _fitting_size(device: Device, dataset: Dataset) -> int:
     """The largest log2 size, up to the dataset's own, that the device has room to mine over."""
     device.release()
     beside = min(WORKING_BYTES, device.max_buffer // 2) + 4 * dataset.cache_words * dataset.has_cache
-    room = min(device.max_buffer, device._free_memory() - beside)
+    room = min(device.max_buffer, device.free_memory() - beside)
     fitting = (max(0, room) // 4).bit_length() - 1
     return fitting if 4 * dataset.words > room and fitting >= SIZE_RANGES["log2_words"][0] else dataset.log2_words
 

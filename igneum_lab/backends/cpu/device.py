@@ -73,7 +73,7 @@ class CpuDevice(Device):
     def _build(self, dataset: Dataset, cache: Any, words: int) -> Memory:
         return engine.build(dataset, cache, 0, words)
 
-    def _free_memory(self) -> int:
+    def free_memory(self) -> int:
         return free_memory()
 
     def _new_judge(self, dataset: Dataset) -> Judge:

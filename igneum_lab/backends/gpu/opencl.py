@@ -1,9 +1,11 @@
 """OpenCL through pyopencl."""
 
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pynvml
 import pyopencl as cl
 
 from ...common import limits
@@ -94,6 +96,11 @@ class OpenCLRuntime(Runtime):
         self.is_gpu, self.pci_address = facts["is_gpu"], facts["pci_address"]
         with self.step("opening"):
             self._open(device)
+        self._nvidia_card = None
+        if self.pci_address:
+            with suppress(pynvml.NVMLError):  # another maker's card
+                pynvml.nvmlInit()
+                self._nvidia_card = pynvml.nvmlDeviceGetHandleByPciBusId(self.pci_address)
 
     def _open(self, device: Any) -> None:
         extensions, chip = device.extensions.split(), device.name.strip()
@@ -160,7 +167,11 @@ class OpenCLRuntime(Runtime):
                 cl.enqueue_fill_buffer(self._queue, buffer.handle, np.full(4, byte, np.uint8), offset, piece).wait()
 
     def free_memory(self) -> int:
-        free = self._device.global_mem_size - self.allocated  # OpenCL does not say what others hold
+        """OpenCL does not say what other programs hold. NVML does, and NVIDIA's driver dies if asked for too much."""
+        free = self._device.global_mem_size - self.allocated
+        if self._nvidia_card is not None:
+            with suppress(pynvml.NVMLError):
+                free = min(free, pynvml.nvmlDeviceGetMemoryInfo(self._nvidia_card).free)
         return free if self.is_gpu else min(free, limits.free_memory())
 
     def _allocate(self, size: int) -> Any:

@@ -92,10 +92,7 @@ class SortedMiner(GpuMiner):
                 f"{size_text(room)}; it cannot work with {size_text(memory)}"
             )
         steps = min(memory // step_bytes, runtime.max_buffer // max(state_bytes, 9 * self.step), MAX_BATCH // self.step)
-        steps = max(1, steps)
-        if runtime.dialect == "opencl" and runtime.is_gpu and not options.memory:
-            steps = self._granted(steps, state_bytes)
-        self.capacity = self.first_launch = steps * self.step
+        self.capacity = self.first_launch = max(1, steps) * self.step
 
         def build(level: Level) -> Any:
             module = device.module(plan.source(runtime.dialect, level), cold=options.cold)
@@ -112,20 +109,6 @@ class SortedMiner(GpuMiner):
             "state_bytes_per_hash": round(4 * made.state_words),
             "batch_bytes": self.capacity // self.step * step_bytes,
         }
-
-    def _granted(self, steps: int, state_bytes: int) -> int:
-        """OpenCL does not say what other programs hold, so halve the batch until the driver really gives its memory."""
-        runtime = self._device.runtime
-        while steps:
-            try:
-                state = self._scratch.reserve(self._device, steps * state_bytes)
-                runtime.fill(state, 0, state.size)  # a driver may take the memory only at its first use
-                self._device.output.reserve(steps * self.step, poison=True)
-                return steps
-            except DeviceError:
-                state = self._scratch.buffer = Buffer(None, 0)
-                steps //= 2
-        raise DeviceError(f"other programs leave {self._device} too little memory for the sorted strategy's batch")
 
     def launch(self, base: int, count: int) -> float:
         self._device.output.reserve(count)
