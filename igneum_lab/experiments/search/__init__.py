@@ -116,7 +116,8 @@ def stored_trials(p: Parameters) -> pd.DataFrame:
 def finalists(run: Run, p: Parameters, table: pd.DataFrame) -> pd.DataFrame:
     """The design as it was given and the best of the front, judged again on seeds and a day that no trial saw.
 
-    `basis` says whether a GPU measured the rates.
+    A GPU races them, and each figure is then the worst of its measurement and the other cards' predictions. `basis`
+    and `sorting_basis` say which of those gave `shortcut` and `sorting`.
     """
     table = ranked_trials(table, p.require)
     others = [each for each in ranking.best_first(table[table["front"]])["setting"] if each != p.own_setting]
@@ -132,7 +133,8 @@ def summary(table: pd.DataFrame, p: Parameters | None = None) -> pd.DataFrame:
     """The columns to read first: of the finalists, or of the front, with the fewest changes first."""
     require, measured = p.require if p else None, []
     if "given" in table and table["given"].notna().all():
-        rows, measured = ranked_finalists(table, require), ["sorting", "mhash_s", "share_of_limit", "basis"]
+        rows = ranked_finalists(table, require)
+        measured = ["sorting", "mhash_s", "share_of_limit", "basis", "sorting_basis"]
     else:
         rows = ranked_trials(table, require).query("front").sort_values(["changes", "verify_time"])
     shown = ["design", *ranking.levers(rows), *OBJECTIVES, *measured, "changes", "failed", "error"]
@@ -170,7 +172,7 @@ def answer(table: pd.DataFrame, finalists: pd.DataFrame | None = None, p: Parame
         reasons=[f"{name} ({count:,})" for name, count in _reasons(tried).most_common()],
         errors=tried["error"].dropna().tolist(),
         finalists=best,
-        raced=best[best.get("basis", pd.Series(index=best.index)) == "measured"].drop(columns="design"),
+        raced=best[best.get("mhash_s", pd.Series(index=best.index)).notna()].drop(columns="design"),
         idle=_idle_levers(p) if p else [],
     )
 
