@@ -19,6 +19,14 @@ def _own_locks(tmp_path_factory):
     os.environ["IGNEUM_LOCK_DIR"] = str(tmp_path_factory.mktemp("locks"))
 
 
+@pytest.fixture(autouse=True)
+def _small_batches(monkeypatch):
+    """The workers share one card, and a sorting miner would take 30 GiB of it."""
+    monkeypatch.setattr("igneum_lab.backends.gpu.sorting.DEFAULT_MEMORY", 2**29)
+    monkeypatch.setattr("igneum_lab.experiments.miners.TWIN_MEMORY", 2**29)
+    monkeypatch.setattr("igneum_lab.experiments.card_test.BATCH_GIB", 1)
+
+
 @pytest.fixture(scope="session", params=["cpu", "opencl", "cuda"])
 def backend(request):
     if request.param == "cuda" and not available("cuda"):

@@ -69,20 +69,15 @@ def test_an_edge_case_must_really_reach_its_operands():
 
 
 def test_a_crash_or_hang_is_a_failed_row_and_the_next_case_runs():
-    def cases():
-        for code in ("os._exit(3)", "device.backend", "time.sleep(600)", "device.backend"):
-            sandbox.deadline = 1 if "sleep" in code else 300
-            yield Case("x", code, evaluate, (code,))
+    def outcomes(*codes):
+        return suite.table(sandbox, [Case("x", code, evaluate, (code,)) for code in codes])[["passed", "detail"]]
 
     with Sandbox("cpu") as sandbox:
-        table = suite.table(sandbox, cases())
-    assert table["passed"].tolist() == [False, True, False, True]
-    assert table["detail"].tolist() == [
-        "cpu crashed: it exited with status 3.",
-        "cpu",
-        "cpu hung: no answer in 1 s.",
-        "cpu",
-    ]
+        after_a_crash = outcomes("os._exit(3)", "device.backend")
+        sandbox.deadline = 1
+        after_a_hang = outcomes("time.sleep(600)", "device.backend")
+    assert after_a_crash.values.tolist() == [[False, "cpu crashed: it exited with status 3."], [True, "cpu"]]
+    assert after_a_hang.values.tolist() == [[False, "cpu hung: no answer in 1 s."], [True, "cpu"]]
 
 
 def test_a_kernel_that_never_returns(opencl, sandbox_of):

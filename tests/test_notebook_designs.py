@@ -168,7 +168,7 @@ def test_a_small_card_shrinks_the_dataset_and_says_so(opencl, tmp_path, monkeypa
 
     original = GpuDevice.__init__
     monkeypatch.setattr(GpuDevice, "__init__", lambda self, runtime: original(self, runtime) or small(self))
-    monkeypatch.setattr(GpuDevice, "_free_memory", lambda self: free)
+    monkeypatch.setattr(GpuDevice, "free_memory", lambda self: free)
     for size, expected in (("", log2), (12, 12)):
         p = sweep.Parameters(design=TINY, dataset_log2=size, device="opencl", results_dir=tmp_path)
         with p.start():
@@ -287,6 +287,26 @@ def test_the_miners_studies_on_a_stand_in_for_a_card(opencl, tmp_path, monkeypat
     assert len(miners.targets(table).dropna(subset=["ratio_low", "ratio_high"])) == 3
     text = repr(miners.answer(table))
     assert all(words in text for words in ("Not measured", "Under OpenCL", "4 MiB of L2", "load_weight is left out"))
+
+
+def test_what_overlaps_on_a_gpu_gives_the_same_rows(opencl, tmp_path, monkeypatch):
+    def tables():
+        design = ig.IGNEUM.replace(iterations=1, log2_words=14, closed_form=True)
+        shared = {"design": design, "device": "opencl", "results_dir": tmp_path}
+        p = statistics.Parameters(programs=1, sample_log2=16, nonces_log2=12, **shared)
+        with p.start() as run:
+            tested = statistics.tests(run, p)[["test", "p"]]
+        p = conformance.Parameters(fuzz=1, nonces_log2=12, **shared)
+        with p.start() as run:
+            return tested.values.tolist(), conformance.checks(run, p)[["check", "case", "passed"]].values.tolist()
+
+    monkeypatch.setattr(conformance, "CHECKS", ("dataset", "fuzz"))
+    monkeypatch.setattr(conformance, "_CHILD_BYTES", 0)
+    found = {}
+    for is_gpu in (False, True):
+        monkeypatch.setattr(type(opencl), "is_gpu", property(lambda _, it=is_gpu: it, lambda *_: None), raising=False)
+        found[is_gpu] = tables()
+    assert found[True] == found[False]
 
 
 def test_the_shortcut_over_sizes_that_are_no_powers_of_two():

@@ -163,3 +163,16 @@ def test_threads_share_one_delayed_progress_bar(monkeypatch):
         time.sleep(0.2)
         threads.each(lambda _: (together.wait(60), advance()), range(4), threads=4)
     assert len(made) == 1
+
+
+def test_an_interrupt_drops_the_tasks_that_have_not_begun():
+    def interrupted(tasks):
+        with threads.on_all_cores() as start:
+            tasks += [start(time.sleep, 0.02) for _ in range(2000)]
+            raise KeyboardInterrupt
+
+    tasks = []
+    with pytest.raises(KeyboardInterrupt):
+        interrupted(tasks)
+    assert tasks[-1].cancelled()
+    assert all(task.done() for task in tasks)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -110,3 +111,23 @@ def test_after_compiling_ahead_only_a_second_cold_kernel_compiles(gpu_backend, m
         assert device.compile(PROGRAM, SMALL, cold=True).compile_ms > 0
         with pytest.raises(TypeError, match="not callable"):
             device.compile(PROGRAM, SMALL, cold=True)
+
+
+def test_one_slow_compile_goes_on_behind_the_others(opencl, monkeypatch):
+    opencl.self_test().is_gpu = True
+    slow, released, build = ig.generate("slow", iterations=1), threading.Event(), opencl.hash_kernel
+
+    def hash_kernel(program, *rest):
+        assert program != slow or released.wait(60)
+        return build(program, *rest)
+
+    monkeypatch.setattr(opencl, "hash_kernel", hash_kernel)
+    monkeypatch.setattr("igneum_lab.backends.gpu.device.core_count", lambda: 4)
+    monkeypatch.setattr("igneum_lab.common.threads.core_count", lambda: 4)
+    refused = {"exchange": "intel", "group": 64}
+    opencl.compile_ahead([(slow, SMALL, {}), (PROGRAM, SMALL, {}), (PROGRAM, SMALL, refused)])
+    assert_hashes(opencl, PROGRAM, SMALL)
+    with pytest.raises(ig.DeviceError, match="intel"):
+        opencl.compile(PROGRAM, SMALL, **refused)
+    released.set()
+    assert_hashes(opencl, slow, SMALL)

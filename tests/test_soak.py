@@ -277,6 +277,7 @@ def test_a_listed_card_gets_its_figures_and_its_sensors(tmp_path, monkeypatch):
     def as_card(self):
         opened(self)
         self.model, self.pci_address, self.is_gpu = "NVIDIA GeForce RTX 4090", "0000:ff:1f.7", True
+        self.memory_bytes = 24 * 2**30
 
     monkeypatch.setattr(CpuDevice, "__init__", as_card)
     install_nvml(monkeypatch, PowerUsage=250_000, Temperature=83, CurrentClocksEventReasons=0x20)

@@ -49,6 +49,7 @@ class Case:
     name: str
     function: Callable[..., str]
     arguments: tuple[Any, ...] = ()
+    compiles: tuple[Program, Dataset] | None = None  # the direct kernel that it needs, which can be made ahead
 
 
 def verdicts(sandbox: Sandbox, cases: Iterable[Case]) -> Iterator[dict[str, Any]]:

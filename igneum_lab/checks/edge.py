@@ -150,7 +150,7 @@ def into_the_hash(design: Design, register: int) -> list[Instruction]:
 
 def cases(dataset: Dataset, design: Design = IGNEUM) -> Iterator[Case]:
     for name, edge in edge_programs(dataset, design).items():
-        yield Case("edge", name, _check, (edge, dataset))
+        yield Case("edge", name, _check, (edge, dataset), compiles=(edge.program, dataset))
     if design.machine.takes_job:
         yield Case("edge", "header and high half at 0 and max", _jobs, (Program([], "edge", design=design), dataset))
 

@@ -14,6 +14,7 @@ import numpy as np
 from ..backends.device import Device
 from ..backends.protocol import DeviceError, Shortcut
 from ..backends.self_test import self_test_program
+from ..common.threads import each
 from ..design.dataset import Dataset
 from ..design.design import Design
 from ..design.program import Instruction, Program, ProgramBatch
@@ -156,15 +157,16 @@ def sanitize(device: str, patch: Callable[[str], str] = str, design: Design = IG
     else:  # Oclgrind is a device of its own, so it serves cpu and any OpenCL device alike
         unoptimised = ["--build-options", "-O0"]  # it does not know the intrinsic that a rotation is optimised into
         device, commands = "opencl:0", [["oclgrind", *unoptimised, "--data-races", "--uniform-writes", "--log"]]
-    rows = []
-    for command in commands:
+
+    def row(command: list[str]) -> dict[str, Any]:
         passed, detail = (
             _under(command, device, patch, design) if shutil.which(command[0]) else (None, "not run: not installed")
         )
         name = " ".join(command[:3:2]) if device.startswith("cuda") else command[0]
         blame = "device" if passed is False else ""
-        rows.append({"check": "sanitizer", "case": name, "passed": passed, "blame": blame, "detail": detail})
-    return rows
+        return {"check": "sanitizer", "case": name, "passed": passed, "blame": blame, "detail": detail}
+
+    return each(row, commands)
 
 
 def _under(command: list[str], device: str, patch: Callable[[str], str], design: Design) -> tuple[bool | None, str]:

@@ -57,7 +57,7 @@ def cases(draws: Iterator[Draw], dataset: Dataset) -> Iterator[Case]:
     affordable = (_MOST_CACHE_READS * dataset.words // max(cache_reads(dataset), 1)).bit_length() - 1
     for program, log2_words, bases in draws:
         sized = shrunk_to(min(log2_words, affordable), dataset, program)
-        yield Case("fuzz", str(program.seed), _fuzz, (program, sized, bases))
+        yield Case("fuzz", str(program.seed), _fuzz, (program, sized, bases), compiles=(program, sized))
 
 
 def _fuzz(device: Device, program: Program, dataset: Dataset, bases: list[int]) -> str:

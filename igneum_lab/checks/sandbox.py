@@ -151,7 +151,9 @@ def serve() -> None:
                 patch, exchange, function, arguments = request
                 if isinstance(device, GpuDevice):
                     device.plant(patch)
-                    device.exchanges[:] = [exchange] if exchange in paths else paths
+                    if (wanted := [exchange] if exchange in paths else paths) != device.exchanges:
+                        device.exchanges[:] = wanted
+                        device.compile_ahead([])  # which drops the kernels that were made for another path
                 reply = None, function(device, *arguments)
         except Exception as error:
             reply = error, None

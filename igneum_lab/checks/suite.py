@@ -8,7 +8,8 @@ the design's own.
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
+from typing import Any
 
 import pandas as pd
 
@@ -29,6 +30,7 @@ from .sandbox import Target, sandboxed
 
 NONCES = 2**20
 _DEFAULT = Dataset()
+_CASES_AT_ONCE = 128
 
 
 class _Unset(int):
@@ -39,8 +41,18 @@ _LOAD_WEIGHT, _WIDE_FRAC = _Unset(DEFAULT_LOAD_WEIGHT), _Unset(0)
 
 
 def table(device: Target, cases: Iterable[Case]) -> pd.DataFrame:
+    rows: list[dict[str, Any]] = []
+    coming = iter(cases)
     with sandboxed(device) as sandbox:
-        return pd.DataFrame(verdicts(sandbox, cases), columns=["check", "case", "passed", "blame", "detail"])
+        while some := list(islice(coming, _CASES_AT_ONCE)):
+            with suppress(DeviceError):  # the case that is to blame will meet it again
+                sandbox.call(_compile_ahead, [case.compiles for case in some if case.compiles])
+            rows += verdicts(sandbox, some)
+    return pd.DataFrame(rows, columns=["check", "case", "passed", "blame", "detail"])
+
+
+def _compile_ahead(device: Device, kernels: list[tuple[Program, Dataset]]) -> None:
+    device.compile_ahead((program, dataset, {}) for program, dataset in kernels)
 
 
 def exchange_paths(device: Target) -> list[str | None]:

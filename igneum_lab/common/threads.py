@@ -1,12 +1,13 @@
-"""The process's one pool of threads, and a lock. Both still work in a forked child, and at exit."""
+"""Threads for the process's work, and a lock. Both still work in a forked child, and at exit."""
 
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import islice
 from typing import Any, TypeVar
 
 from .limits import core_count
@@ -65,6 +66,22 @@ def in_background(work: Callable[[], Any]) -> threading.Thread:
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
     return thread
+
+
+@contextmanager
+def on_all_cores() -> Iterator[Callable[..., Future[Any]]]:
+    """A function that queues a task. Tasks go on after the block, unless it ends with an error or an interrupt."""
+    queue = ThreadPoolExecutor(core_count(), "igneum")
+    try:
+        yield queue.submit
+    except BaseException:
+        queue.shutdown(cancel_futures=True)
+        raise
+    queue.shutdown(wait=False)
+
+
+def wait_for_all_but(few: int, tasks: Collection[Future[Any]]) -> None:
+    list(islice(as_completed(tasks), max(0, len(tasks) - few)))
 
 
 def each(work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None) -> list[Result]:

@@ -21,19 +21,11 @@ from .answers import paragraph
 from .measuring import compile_ahead, race_compiled
 
 FAMILIES = ("ethash", "kawpow", "fishhash")
-FAMILY_SIZES = {
-    "log2_words": 30,
-    "cache_log2_words": 18,
-}  # no direct kernel reads the cache, so it may be small
+FAMILY_SIZES = {"log2_words": 30, "cache_log2_words": 18}  # no direct kernel reads the cache, so it may be small
 SAMPLES = 3
 BATCH_GIB = 12  # for the sorting miner: a launch stays short, and the model was not fitted at this size
 WANTED = {"direct": 0.05, "sorted": 0.15}  # median errors
 
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "direct": {},
-    "sorted": {"strategy": "sorted", "memory": BATCH_GIB * 2**30},
-    "shortcut": {"strategy": "merged", "shortcut": Shortcut()},
-}
 _ARITHMETIC = {"add": 20, "xor": 15, "mad": 15, "shfl": 10, "rotl": 10, "sub": 10}
 _OWN_OP = {"andn": lambda d, a, b, imm: d + (a & ~b ^ imm)}
 
@@ -77,12 +69,18 @@ def measure(run: Run, p: SharedParameters, facts: Facts, designs: int, seconds: 
         work = workload(program, dataset, sorting=place < min(designs, SORTED))
         rates = predict_rates(replace(work, chain_lines=1), card, facts)  # the raced shortcut keeps the whole cache
         predicted = {name: rate for name, rate in rates.items() if rate and (place < designs or name == "direct")}
-        orders += [(program, dataset, _OPTIONS[name]) for name in predicted]
+        orders += [(program, dataset, _options(name)) for name in predicted]
         points.append(
             {"card": card, "program": program, "dataset": dataset, "predicted": predicted, "seconds": seconds}
         )
     compile_ahead(run, p, orders)
     return run.sweep(_measure, points, "card_test")
+
+
+def _options(miner: str) -> dict[str, Any]:
+    if miner == "sorted":
+        return {"strategy": "sorted", "memory": BATCH_GIB * 2**30}
+    return {"strategy": "merged", "shortcut": Shortcut()} if miner == "shortcut" else {}
 
 
 def _measure(
@@ -91,7 +89,7 @@ def _measure(
     miners, refusals = {}, []
     for name in predicted:
         try:
-            miners[name] = device.compile(program, dataset, **_OPTIONS[name])
+            miners[name] = device.compile(program, dataset, **_options(name))
         except DeviceError as refusal:
             refusals.append({"setting": name, "refused": str(refusal)})
     rows = race_compiled(device, miners, seconds or 0.1, samples=SAMPLES)[0] if miners else []

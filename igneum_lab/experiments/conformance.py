@@ -1,6 +1,6 @@
 """Is this device right? And would the checks notice if it were not?"""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Any
 
 import pandas as pd
@@ -9,6 +9,8 @@ from ..backends.device import Device
 from ..checks import faults, suite
 from ..checks.fuzz import MAX_CASES
 from ..checks.sandbox import Sandbox, name_to_check
+from ..common import limits
+from ..common.threads import meanwhile
 from ..design.dataset import Dataset
 from ..design.design import Design
 from ..design.program import Program
@@ -18,6 +20,7 @@ from ..runs.tables import SAME_RUN, unpooled
 from .answers import Answer, measured
 
 CHECKS = ("dataset", "fuzz", "edge", "stats", "determinism", "memcheck", "sanitizer")
+_CHILD_BYTES = 2**30  # that a check's process takes on the card and on the host, besides datasets and caches
 FAULT_COLUMNS = ("fault", "self-test", *CHECKS, "planted_at", "bisect_names")
 
 
@@ -36,10 +39,30 @@ class Parameters(SharedParameters):
 
 
 def checks(run: Run, p: Parameters) -> pd.DataFrame:
-    """A row for each case of each check."""
+    """A row for each case of each check.
+
+    Each check has a process of its own, and mostly leaves a GPU idle. So they run at once, where there is room. A
+    user's generator is called from one thread only.
+    """
     subject = {"program": p.design.program(p.seed), "dataset": p.dataset}
     settings = p.model_dump(include={"fuzz", "fuzz_seed", "nonces_log2"})
-    return run.sweep(_check, [{"check": check, **subject, "settings": settings} for check in CHECKS], "checks")
+    together = not p.scheduler and p.design.portable and run.ask(_holds_every_check, dataset=p.dataset)
+    groups = [CHECKS] if together else [(check,) for check in CHECKS]
+    points = [{"names": names, **subject, "settings": settings} for names in groups]
+    return run.sweep(_side_by_side, points, "checks").drop(columns="names")
+
+
+def _holds_every_check(device: Device, dataset: Dataset) -> bool:
+    on_the_host = len(CHECKS) * (_CHILD_BYTES + 4 * dataset.cache_words)
+    on_the_card = on_the_host + len(CHECKS) * 4 * dataset.words
+    return device.is_gpu and 2 * on_the_card < device.free_memory() and 2 * on_the_host < limits.free_memory()
+
+
+def _side_by_side(device: Device, names: tuple[str, ...], **subject: Any) -> list[dict[str, Any]]:
+    """The fuzz may be very long, so it stays on this thread, where Ctrl-C reaches it."""
+    checks = {name: partial(_check, device, name, **subject) for name in names}
+    results = [check if name == "fuzz" or len(names) == 1 else meanwhile(check) for name, check in checks.items()]
+    return [row for result in results for row in result()]
 
 
 def _check(

@@ -24,6 +24,7 @@ from .measuring import (
     compile_ahead,
     distinct_loads,
     fastest_probe,
+    listed_card,
     measure,
     predicted_rate,
     race_compiled,
@@ -45,6 +46,7 @@ class Parameters(LeverParameters):
 
 def shapes(run: Run, p: Parameters) -> pd.DataFrame:
     """Each group size, exchange path or thread count against the default, which also runs against itself."""
+    _compile_ahead(run, p)
     return p.noted(run.sweep(_shapes, _points(p), "shapes"))
 
 
@@ -55,19 +57,32 @@ def batches(run: Run, p: Parameters) -> pd.DataFrame:
 
 def roofline(run: Run, p: Parameters) -> pd.DataFrame:
     """The hash beside bare reads of 4 bytes, of 128 and of its own width, at each footprint."""
-    smaller = range(p.dataset.log2_words - 2, 13, -2)  # largest first: the others are its prefixes
-    datasets = [p.dataset, *(replace(p.dataset, log2_words=size) for size in smaller)]
-    points: list[dict[str, Any]] = [point | {"dataset": dataset} for point in _points(p) for dataset in datasets]
-    compile_ahead(run, p, ((point["program"], point["dataset"], {}) for point in points))
-    return run.sweep(_roofline, points, "roofline")
+    _compile_ahead(run, p)
+    return run.sweep(_roofline, _roofline_points(p), "roofline")
 
 
 def lengths(run: Run, p: Parameters) -> pd.DataFrame:
     """Compile time and rate for programs up to `longest` times the design's length."""
+    _compile_ahead(run, p)
+    return run.sweep(_length, _length_points(p), "lengths")
+
+
+def _compile_ahead(run: Run, p: Parameters) -> None:
+    """The kernels of all the tables at once, so that the longest program compiles while the others are timed."""
+    points = _roofline_points(p) + _length_points(p)
+    orders = [(program, p.dataset, {"group": n}) for program in p.subjects() for n in GROUPS]
+    compile_ahead(run, p, orders + [(point["program"], point["dataset"], {}) for point in points])
+
+
+def _roofline_points(p: Parameters) -> list[dict[str, Any]]:
+    smaller = range(p.dataset.log2_words - 2, 13, -2)  # largest first: the others are its prefixes
+    datasets = [p.dataset, *(replace(p.dataset, log2_words=size) for size in smaller)]
+    return [point | {"dataset": dataset} for point in _points(p) for dataset in datasets]
+
+
+def _length_points(p: Parameters) -> list[dict[str, Any]]:
     times = [n for n in LENGTHS if n < p.longest] + [p.longest]
-    points = [point | {"program": each} for point in _points(p) for each in _lengthened(point["program"], times)]
-    compile_ahead(run, p, ((point["program"], p.dataset, {}) for point in points))
-    return run.sweep(_length, points, "lengths")
+    return [point | {"program": each} for point in _points(p) for each in _lengthened(point["program"], times)]
 
 
 def _lengthened(program: Program, times: list[int]) -> list[Program]:
@@ -131,7 +146,7 @@ def _roofline(device: Device, program: Program, dataset: Dataset, seconds: float
         row |= Ratio(np.median(reads), reads.min(), reads.max()).columns(f"{name}_reads_s")
     row |= {"page_bytes": 4 * widths["page"]} if "page" in widths else {}
     row |= {"bytes": 4 * dataset.words, "distinct_loads": distinct_loads(program, dataset)}
-    return row | limit.columns(timings["hash"], timings) | predicted_rate(device, program, dataset)
+    return row | limit.columns(timings["hash"], timings) | predicted_rate(listed_card(device), program, dataset)
 
 
 def _length(device: Device, program: Program, dataset: Dataset, seconds: float) -> dict[str, Any]:

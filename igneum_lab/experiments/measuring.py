@@ -265,11 +265,14 @@ def _workload(program: Program, dataset: Dataset, hot_share: float = 0) -> Workl
     return workload(program, dataset, hot_share=hot_share, sorting=False)
 
 
-def predicted_rate(device: Device, program: Program, dataset: Dataset, hot_share: float = 0) -> dict[str, float]:
-    """A column for the direct kernel's rate by the card model. There is none for a device that it does not list."""
-    if not (card := device.is_gpu and card_named(device.model, memory_bytes=device.memory_bytes)):
-        return {}
-    return {"card_mhash_s": predict_rates(_workload(program, dataset, hot_share), card)["direct"]}
+def listed_card(device: Device) -> str | None:
+    """The card model's name for a device, if it has one."""
+    return card_named(device.model, memory_bytes=device.memory_bytes) if device.is_gpu else None
+
+
+def predicted_rate(card: str | None, program: Program, dataset: Dataset, hot_share: float = 0) -> dict[str, float]:
+    """A column for the direct kernel's rate by the card model, or none without a card."""
+    return {"card_mhash_s": predict_rates(_workload(program, dataset, hot_share), card)["direct"]} if card else {}
 
 
 # ---- Miners that cheat

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from ..backends.device import Device
 from ..checks.cases import MismatchError, expect_warps
 from ..checks.randomness import checked_sample
-from ..common.threads import each
+from ..common.threads import each, meanwhile
 from ..design.dataset import Dataset
 from ..design.primitives import LANES
 from ..design.program import Program
@@ -61,8 +62,13 @@ def _tests(
     device: Device, program: Program, dataset: Dataset, sample_log2: int, state: bool, **stream: Any
 ) -> list[dict[str, Any]]:
     try:
-        rows = battery.battery(*checked_sample(device, program, dataset, 2**sample_log2), str(program.seed))
-        rows += _stream_tests(device, program, dataset, **stream)
+        of_the_sample = partial(
+            battery.battery, *checked_sample(device, program, dataset, 2**sample_log2), str(program.seed)
+        )
+        sampled = meanwhile(of_the_sample) if device.is_gpu else of_the_sample
+        with device.lock:  # the sample's avalanche needs the device's output too
+            streamed = _stream_tests(device, program, dataset, **stream)
+        rows = sampled() + streamed
         before_finish = program.machine.proof_words or program.machine.registers
         for first in range(0, before_finish - 1, 2) if state else ():
             rows += _register_tests(device, program, dataset, 2**sample_log2, first)

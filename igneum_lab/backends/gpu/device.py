@@ -5,7 +5,7 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
-from contextlib import suppress
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import islice
@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from ...codegen import emit
-from ...codegen.lowering import Tuning
+from ...codegen.lowering import Tuning, lowered
 from ...codegen.rounds import nonces_a_thread
 from ...common.arguments import NotApplicable
+from ...common.limits import core_count
 from ...common.status import progress
-from ...common.threads import each
+from ...common.threads import on_all_cores, wait_for_all_but
 from ...design.dataset import Dataset
 from ...design.primitives import LANES, LINE_WORDS, Hashes, Words
 from ...design.program import Program, ProgramBatch
@@ -52,6 +53,7 @@ _SCHEDULES = 32  # that `schedule_of` keeps
 _ITEM_ROUNDS_A_LAUNCH = 2**25
 _SEGMENTS_A_LAUNCH = 2**16
 _LAUNCHES_A_REPORT = 16
+_SHARING_GROUP = 128  # such threads have many registers, and more of them fit a multiprocessor in small groups
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class GpuDevice(Device):
         self.tuning = Tuning() if self.is_gpu else Tuning(in_flight=1)  # more would only slow a processor's compiler
         self._module = lru_cache(maxsize=_MODULES)(runtime.compile)
         self._tool = lru_cache(maxsize=None)(self._load_tool)
-        self._ahead: dict[tuple[Program, Dataset, Options], Built] = {}
+        self._ahead: dict[tuple[Program, Dataset, Options], Future[Built]] = {}
         self.shared: MutableMapping[type, Any] = weakref.WeakValueDictionary()  # among miners, while one lives
         self.output = GpuOutput(runtime, self._tool, self.group)
 
@@ -93,7 +95,11 @@ class GpuDevice(Device):
         return self._module(self.patch(source))
 
     def shaped_kernel(
-        self, write: Callable[..., str], options: Options, clock: Callable[[], float] = time.perf_counter
+        self,
+        write: Callable[..., str],
+        options: Options,
+        clock: Callable[[], float] = time.perf_counter,
+        usual_group: int | None = None,
     ) -> Built:
         """Build `igneum_hash` from `write(group=, exchange=)`, on the best exchange path that is right for it."""
         runtime, start = self.runtime, clock()
@@ -105,7 +111,7 @@ class GpuDevice(Device):
         width = None
         for path in [options.exchange] if options.exchange else self.exchanges or ["warp"]:
             shuffles = path in ("khr", "intel")
-            group = options.group or (self.group if path in ("warp", "ptx") else LANES)
+            group = options.group or ((usual_group or self.group) if path in ("warp", "ptx") else LANES)
             if shuffles and group != LANES:
                 continue
             source = write(group=group, exchange=EXCHANGES.index(path) if path in EXCHANGES else 0)
@@ -134,8 +140,8 @@ class GpuDevice(Device):
 
         memory = self._memory_read(dataset, options)
         take = self._ahead.pop if options.cold else self._ahead.get  # each cold compile reports a time of its own
-        built = take((program, dataset, replace(options, cold=True)), None)
-        built = built or self.hash_kernel(program, dataset, options)
+        ordered = take((program, dataset, replace(options, cold=True)), None)
+        built = ordered.result() if ordered else self.hash_kernel(program, dataset, options)
         start = time.perf_counter()
         miner = DirectMiner(self, program, dataset, built.kernel, built.details, memory)
         miner.details["strategy"] = options.strategy
@@ -145,7 +151,10 @@ class GpuDevice(Device):
 
     @exclusive
     def compile_ahead(self, orders: Iterable[tuple[Program, Dataset, Mapping[str, Any]]]) -> None:
-        """Each compile is cold, and reports its own processor time. One that fails is left for `compile` to report."""
+        """Each compile is cold, and reports its own processor time. One that fails is left for `compile` to report.
+
+        The last few go on after this returns, since one long kernel would keep the other cores and the card idle.
+        """
         if not self.is_gpu:  # a processor's OpenCL compiles one kernel at a time, and at its first launch
             return
         keys = list(
@@ -155,23 +164,19 @@ class GpuDevice(Device):
         keys = [key for key in keys if key[2].strategy in ("direct", "merged")]
         for program, dataset, _ in keys:
             self._ready(program, dataset)
-        self._ahead = {key: self._ahead[key] for key in keys if key in self._ahead}
-        keys = [key for key in keys if key not in self._ahead]
-        keys.sort(key=lambda key: key[2].shortcut is None)  # a shortcut takes longest to compile, so it starts first
-        datasets = dict.fromkeys((dataset, (options.shortcut or Shortcut()).keep_every) for _, dataset, options in keys)
-        tasks = [partial(self._load_judge, program, dataset) for program, dataset, _ in keys[-1:]]
-        tasks += [partial(_schedule, program) for program in to_sort[:_SCHEDULES]]
-        tasks += [partial(self._keep_ahead, *key) for key in keys]
-        tasks += [partial(self._load_builders, *wanted) for wanted in islice(datasets, _MODULES // 4)]
-
-        def attempt(task: Callable[[], Any]) -> None:
-            with suppress(DeviceError, ValueError):
-                task()
-
-        each(attempt, tasks)
-
-    def _keep_ahead(self, program: Program, dataset: Dataset, options: Options) -> None:
-        self._ahead[program, dataset, options] = self.hash_kernel(program, dataset, options, time.thread_time)
+        # The slowest start first: shortcuts, and then the longest programs.
+        new = [key for key in keys if key not in self._ahead]
+        new.sort(key=lambda key: (key[2].shortcut is None, -len(key[0].code)))
+        datasets = dict.fromkeys((dataset, (options.shortcut or Shortcut()).keep_every) for _, dataset, options in new)
+        chores = [partial(self._load_judge, program, dataset) for program, dataset, _ in new[-1:]]
+        chores += [partial(_schedule, program) for program in to_sort[:_SCHEDULES]]
+        chores += [partial(self._load_builders, *wanted) for wanted in islice(datasets, _MODULES // 4)]
+        with on_all_cores() as start:
+            begun = [start(chore) for chore in chores]
+            kernels = {key: start(self.hash_kernel, *key, time.thread_time) for key in new}
+            wait(begun)  # they run Python, which would disturb a timing
+            wait_for_all_but(core_count() // 4, kernels.values())
+        self._ahead = {key: kernels.get(key) or self._ahead[key] for key in keys}
 
     def _load_judge(self, program: Program, dataset: Dataset) -> None:
         self.judge(dataset).hash_warps(program, [0])  # its engine is compiled at its first use
@@ -200,7 +205,9 @@ class GpuDevice(Device):
                 options = replace(options, group=options.group or (LANES if batch > 1 else self.group))
                 built = self.shaped_kernel(write, options, clock)
                 return replace(built, details=built.details | {"nonces_a_thread": batch})
-        return self.shaped_kernel(self._writer(program, dataset, **values), options, clock)
+        shares_hashes = not options.shortcut and lowered(program, self.tuning).shared
+        group = min(self.group, _SHARING_GROUP) if shares_hashes else self.group
+        return self.shaped_kernel(self._writer(program, dataset, **values), options, clock, group)
 
     def _writer(self, program: Program, dataset: Dataset, **values: Any) -> Callable[..., str]:
         return partial(emit.hash_source, self.runtime.dialect, program, dataset, tuning=self.tuning, **values)
@@ -320,7 +327,7 @@ class GpuDevice(Device):
                 warnings.warn(f"{self} falls back to {fallback}: its {path} shuffles {trouble}", stacklevel=2)
         super()._self_test(program, dataset, "local" if self.exchanges else None)
 
-    def _free_memory(self) -> int:
+    def free_memory(self) -> int:
         return self.runtime.free_memory()
 
     def _new_judge(self, dataset: Dataset) -> Judge:

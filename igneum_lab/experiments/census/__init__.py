@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -10,8 +11,9 @@ from pydantic import BeforeValidator, model_validator
 
 from ...backends import census_row
 from ...backends.device import Device
-from ...backends.protocol import PROBE_READS, Work
-from ...common.status import say
+from ...backends.protocol import PROBE_READS, QUIET_SECONDS, Work
+from ...common.status import progress, say
+from ...common.threads import meanwhile
 from ...design.dataset import Dataset
 from ...design.design import Design
 from ...design.identity import name_of
@@ -25,7 +27,7 @@ from ...runs.values import plain
 from .. import variants
 from ..answers import Answer, measured
 from ..levers import LEVERS
-from ..measuring import budget, compile_ahead, predicted_rate, race_compiled
+from ..measuring import budget, compile_ahead, listed_card, predicted_rate, race_compiled
 from . import figures as census_figures
 from .rates import ALIKE, best_of, with_predictions
 from .totals import Summary, weaknesses
@@ -132,19 +134,27 @@ def predicted_rates(run: Run, p: Parameters) -> pd.DataFrame:
     points = [
         {"role": role, "program": each, "dataset": dataset, "seconds": p.seconds} for role, each in zip(roles, programs)
     ]
-    compile_ahead(run, p, ((program, dataset, {}) for program in programs))
+    card = run.ask(listed_card)
+    compiled = meanwhile(partial(compile_ahead, run, p, [(program, dataset, {}) for program in programs]))
+    with progress("predicting", 0, len(points), "program", delay=QUIET_SECONDS) as advance:
+        for point, program in zip(points, programs) if card else ():
+            point |= predicted_rate(card, program, dataset, census_figures.profile(program)["hot_share"])
+            advance()
+    compiled()
     table = run.sweep(_timed, points, "rates")
     return with_predictions(table) if len(table) else table
 
 
-def _timed(device: Device, role: str, program: Program, dataset: Dataset, seconds: float) -> dict[str, Any]:
+def _timed(
+    device: Device, role: str, program: Program, dataset: Dataset, seconds: float, **predicted: float
+) -> dict[str, Any]:
     work: dict[str, Work] = {"hash": device.compile(program, dataset)}
     if not device.is_gpu:  # a card is steady
         work["reads"] = device.probes(dataset, 1)[-1]
     [row], timings = race_compiled(device, work, budget(device, seconds, 0.5 if device.is_gpu else 0.15))
     figures = census_figures.profile(program)
     drift = {"reads_s": timings["reads"].rate * PROBE_READS} if "reads" in timings else {}
-    return figures | row | drift | predicted_rate(device, program, dataset, figures["hot_share"])
+    return figures | row | drift | predicted
 
 
 def trial(run: Run, p: Parameters, rule: Rule) -> pd.DataFrame:

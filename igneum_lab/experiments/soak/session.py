@@ -18,9 +18,8 @@ from ...checks.memory import cpu_builder, pieces
 from ...design.dataset import Dataset
 from ...design.primitives import LANES, WORD_MAX, hex32
 from ...design.program import Program
-from ...hardware.cards import card_named
 from ...hardware.facts import load_facts
-from ..measuring import predicted_rate, read_limit
+from ..measuring import listed_card, predicted_rate, read_limit
 
 CPU_SHARE = SCAN_SHARE = 0.02  # of the time, for the CPU's warps and for scans of the dataset
 ALL_CHECKS_SHARE = 0.08  # with comparing the repeats and storing the rows, which cannot wait
@@ -330,8 +329,7 @@ def _yardsticks(device: Device, program: Program, dataset: Dataset) -> dict[str,
     """What a rate is set beside: the rate if the hash were only its reads, and the prediction for a listed card."""
     limit = read_limit(device, program, dataset, PROBE_SECONDS)
     figures: dict[str, Any] = {"limit_mhash_s": limit if np.isfinite(limit) else np.nan}
-    if predicted := predicted_rate(device, program, dataset):
-        card = card_named(device.model, memory_bytes=device.memory_bytes)
-        figures |= {"card": card, "predicted_mhash_s": predicted["card_mhash_s"] or np.nan}
+    if card := listed_card(device):
+        figures |= {"card": card, "predicted_mhash_s": predicted_rate(card, program, dataset)["card_mhash_s"] or np.nan}
         figures["published_mhash_s"] = load_facts().by_name[f"cards.{card}.mhash_s"].value
     return figures
