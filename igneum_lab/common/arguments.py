@@ -65,6 +65,8 @@ def words(name: str, values: Any, high: int = 2**32 - 1) -> NDArray[np.uint32]:
     """Return a sequence of whole numbers as a flat uint32 array, with none wrapped or rounded."""
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise TypeError(f"{name} must be a sequence of whole numbers, not {reprlib.repr(values)}")
-    if isinstance(values, np.ndarray) and values.dtype == np.uint32 and values.max(initial=0) <= high:
-        return np.ascontiguousarray(values).ravel()
+    if isinstance(values, np.ndarray) and values.dtype == np.uint32:
+        all_fit = high == 2**32 - 1 or values.max(initial=0) <= high
+        if all_fit:
+            return np.ascontiguousarray(values).ravel()
     return np.array([whole(f"each of {name}", value, 0, high) for value in values], np.uint32)
