@@ -143,9 +143,17 @@ class _Items(InPasses):
 
     def _request(self, line: Any) -> None:
         f, i = self.f, self.i
-        self._wanted[i] = wanted = modulo(f.widened(line, self.width), self._c + LINES)
+        self._wanted[i] = wanted = self._within_the_cache(f.widened(line, self.width))
         self._places[i] = (wanted >> self._c[KEEP_LOG2] if self._thin else wanted) * LINE_WORDS
         self._prefetch(i if self.width == 1 else self._many.select((i > 0).select(i, self._whole) - WIDTH, i), 2)
+
+    def _within_the_cache(self, line: Value) -> Value:
+        """A lone share waits for this before each read, so a size that is a power of two is spared the products."""
+        lines, result = self._c[LINES], self.f.local(self.width)
+        result[0] = line & lines - 1
+        with self.f.when(lines & lines - 1 > 0):
+            result[0] = modulo(line, self._c + LINES)
+        return result.load(0, self.width)
 
     def _prefetch(self, first: Value, level: int) -> None:
         for k in range(self.width):
