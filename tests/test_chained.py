@@ -22,7 +22,7 @@ SETTINGS = st.fixed_dictionaries(
 
 
 def as_documented(draw, loads, gap, registers, line_words):
-    """docs/tempered.md, a step at a time."""
+    """docs/hash.md, a step at a time."""
     count, half = -(-loads * (gap + 1) // registers) * registers, registers // 2
     dst, pair, mask = [0] * count, [0] * count, [0] * count
     for i in range(count):

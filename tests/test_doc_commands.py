@@ -8,7 +8,7 @@ from pathlib import Path
 import papermill.cli
 import pytest
 from distributed import LocalCluster
-from manual import PAGES, command_lines, snippets
+from manual import PAGES, command_lines
 from support import ROOT, available, need, need_program, run, tiered
 
 from igneum_lab.commands import bench_command, lab_command
@@ -87,7 +87,6 @@ def _workspace(tmp_path, monkeypatch, capfdbinary):
     for source, target in (("notebooks", "notebooks"), ("notebooks", "."), ("data", "data")):
         shutil.copytree(ROOT / source, target, dirs_exist_ok=True)
     Path("designs.py").write_text(DESIGNS)
-    Path("strict.toml").write_text(snippets(ROOT / "docs" / "audit.md", "toml")[0])
 
 
 @pytest.mark.usefixtures("_workspace")

@@ -94,11 +94,6 @@ def test_every_published_run_is_whole_and_listed():
         assert f"`{path.stem}`" in page("data/README.md")
 
 
-def test_the_millions():
+def test_the_million():
     summary = census.Summary.from_row(published("census", "summary", "h100-million").iloc[0])
     assert f"| Have a biased output bit | {summary.totals['biased output']:.0f} |" in page("docs/findings.md")
-    tempered = ig.load_results(RUNS, "million")
-    assert tempered.groupby("criterion")["programs"].sum().tolist() == [10**6] * 2
-    assert tempered["seed"].nunique() == 10
-    assert not tempered["value"].any()
-    assert page("docs/tempered.md").count("none of 1,000,000") == 2

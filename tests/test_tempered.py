@@ -1,4 +1,4 @@
-"""igneum-tempered is what docs/tempered.md says, and stays so."""
+"""igneum-tempered is what docs/hash.md says, and stays so."""
 
 import hashlib
 import json

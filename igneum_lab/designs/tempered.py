@@ -1,4 +1,4 @@
-"""igneum-tempered: igneum-bound with the changes that its first audit called for. `docs/tempered.md` defines it."""
+"""igneum-tempered: igneum-bound with the changes that its first audit called for. `docs/hash.md` defines it."""
 
 from . import igneum
 from .bound import BOUND
