@@ -126,7 +126,7 @@ def test_progpows_levers(lookups, maths, period, block):
         (lambda: KAWPOW.replace(period=0).job(0, HEADER), "period must be"),
         (lambda: KAWPOW.job(0, HEADER).precheck(0, bytes(31), 1), "proof must be 32 bytes, not 31"),
         (lambda: KAWPOW.job(0, HEADER).verify(0, 1, bytes(33)), "proof must be 32 bytes, not 33"),
-        (lambda: KAWPOW.job(0, HEADER).hash(-1), "nonce must be"),
+        (lambda: KAWPOW.job(123_456, HEADER).hash(-1), "nonce must be"),
         (lambda: KAWPOW.replace(log2_words=10).job(0, HEADER), "at least 4,096 words"),
         (lambda: KAWPOW.replace(item_mix=lambda s, *_: s), "takes no item_mix"),
         (lambda: ig.IGNEUM.job(0, HEADER), "has no schedule"),

@@ -65,6 +65,7 @@ class Job:
         return int(target)
 
     def _hash_and_proof(self, nonce: int) -> tuple[bytes, bytes]:
+        nonce = arguments.whole("nonce", nonce, 0, NONCE_MAX)  # before the cache is filled
         hash_words = self.program.machine.hash_words
         words = share_words(_verifier(self.dataset).engine.hash_table, self.program, [(self.header, nonce)])[0]
         return _big_endian(words[:hash_words]), words[hash_words:].astype("<u4").tobytes()
