@@ -40,10 +40,6 @@ DESIGNS = "import igneum_lab as ig\nmine = ig.load_design('igneum-tempered').rep
 
 
 def run_notebook(arguments):
-    if "--help-notebook" in arguments:
-        with pytest.raises(SystemExit, match="0"):
-            papermill.cli.papermill.main(arguments)
-        return
     words = f"dataset_log2 14 {SMALL_NOTEBOOKS[Path(arguments[0]).stem]}".split()
     words += [] if "device" in arguments else ["device", "cpu"]
     with ExitStack() as stack:
@@ -66,11 +62,8 @@ def run_lab(arguments):
         need_program("make")
         run("make", "-C", "kit", "check")
         arguments = [command, "--count", "4", *arguments[1:]]
-    if "--from" in arguments:
-        lab_command.main(["report", "igneum", "--criteria", "seed_width", "--run-name", "first", "--device", "cpu"])
-    else:
-        arguments = [*arguments, *SMALL_COMMANDS.get(command, "").split()]
-        arguments += ["--criteria", "binding,locality"] * (command == "report" and "--criteria" not in arguments)
+    arguments = [*arguments, *SMALL_COMMANDS.get(command, "").split()]
+    arguments += ["--criteria", "binding,locality"] * (command == "report")
     assert lab_command.main(arguments) in ((0, 1) if command == "report" else (0,))  # a design may fail its audit
 
 

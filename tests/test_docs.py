@@ -33,10 +33,7 @@ def accept(tmp_path, monkeypatch):
 
     def read(line):
         program, *arguments = shlex.split(line, comments=True)
-        if "--help-notebook" in arguments:
-            with pytest.raises(SystemExit, match="0"):
-                papermill.cli.papermill.main(arguments)
-        elif program == "papermill":
+        if program == "papermill":
             papermill.cli.papermill.main(arguments, standalone_mode=False)
         else:
             (lab_command if program == "igneum-lab" else bench_command).main(arguments)

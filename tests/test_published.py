@@ -95,5 +95,5 @@ def test_every_published_run_is_whole_and_listed():
 
 
 def test_the_million():
-    summary = census.Summary.from_row(published("census", "summary", "h100-million").iloc[0])
+    summary = census.Summary.from_row(published("census", "summary", "h200-million").iloc[0])
     assert f"| Have a biased output bit | {summary.totals['biased output']:.0f} |" in page("docs/findings.md")
