@@ -52,6 +52,17 @@ class Case:
     compiles: tuple[Program, Dataset] | None = None  # the direct kernel that it needs, which can be made ahead
 
 
+def compile_for(sandbox: Sandbox, cases: Iterable[Case]) -> None:
+    """Make the cases' kernels on all cores, ahead of their verdicts."""
+    if kernels := [case.compiles for case in cases if case.compiles]:
+        with suppress(DeviceError):  # the case that is to blame will meet it again
+            sandbox.call(_compile_ahead, kernels)
+
+
+def _compile_ahead(device: Device, kernels: list[tuple[Program, Dataset]]) -> None:
+    device.compile_ahead((program, dataset, {}) for program, dataset in kernels)
+
+
 def verdicts(sandbox: Sandbox, cases: Iterable[Case]) -> Iterator[dict[str, Any]]:
     """A row for each case. `blame` keeps a wrong device apart from a weak program."""
     for case in cases:

@@ -25,7 +25,7 @@ from ..design.program import DEFAULT_SEED, Program
 from ..designs.igneum import IGNEUM
 from ..designs.loading import load_design
 from . import edge, fuzz, memory, randomness
-from .cases import Case, verdicts
+from .cases import Case, compile_for, verdicts
 from .sandbox import Target, sandboxed
 
 NONCES = 2**20
@@ -45,14 +45,9 @@ def table(device: Target, cases: Iterable[Case]) -> pd.DataFrame:
     coming = iter(cases)
     with sandboxed(device) as sandbox:
         while some := list(islice(coming, _CASES_AT_ONCE)):
-            with suppress(DeviceError):  # the case that is to blame will meet it again
-                sandbox.call(_compile_ahead, [case.compiles for case in some if case.compiles])
+            compile_for(sandbox, some)
             rows += verdicts(sandbox, some)
     return pd.DataFrame(rows, columns=["check", "case", "passed", "blame", "detail"])
-
-
-def _compile_ahead(device: Device, kernels: list[tuple[Program, Dataset]]) -> None:
-    device.compile_ahead((program, dataset, {}) for program, dataset in kernels)
 
 
 def exchange_paths(device: Target) -> list[str | None]:
