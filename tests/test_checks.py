@@ -75,9 +75,12 @@ def test_a_crash_or_hang_is_a_failed_row_and_the_next_case_runs():
     with Sandbox("cpu") as sandbox:
         after_a_crash = outcomes("os._exit(3)", "device.backend")
         sandbox.deadline = 1
-        after_a_hang = outcomes("time.sleep(600)", "device.backend")
+        hung = outcomes("time.sleep(600)")
+        sandbox.deadline = 300  # a new child has its imports to make
+        after_the_hang = outcomes("device.backend")
     assert after_a_crash.values.tolist() == [[False, "cpu crashed: it exited with status 3."], [True, "cpu"]]
-    assert after_a_hang.values.tolist() == [[False, "cpu hung: no answer in 1 s."], [True, "cpu"]]
+    assert hung.values.tolist() == [[False, "cpu hung: no answer in 1 s."]]
+    assert after_the_hang.values.tolist() == [[True, "cpu"]]
 
 
 def test_a_kernel_that_never_returns(opencl, sandbox_of):

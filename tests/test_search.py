@@ -115,6 +115,7 @@ def test_a_search_stores_every_trial_resumes_and_hands_its_trials_on(searched):
 
     words = repr(search.answer(table, best, p))
     assert all(part in words for part in ("of 10 trials are safe", "could not be run", "No GPU measured these"))
+    assert "The finalists were measured on" in repr(search.answer(table, best.assign(mhash_s=1.0), p))
     assert len(search.summary(table, p)) == table["front"].sum()
     assert len(plots.search.front(table).axes) == 3
     assert plots.search.safe_settings(table, p.space).axes[0].get_yticklabels()[-1].get_text() == "all: safe"
