@@ -33,6 +33,16 @@ def test_loads_that_cancel_are_free_and_an_own_op_costs_its_graph():
     assert counted([("shfl", 0, 1)]).program_ops == Ops(1, 0, 1)
 
 
+@pytest.mark.parametrize(
+    "waste",
+    [[("mul", 2, 3), ("mad", 2, 4, 5)], [("load", 2, 3), ("load", 2, 3)], [("shfl", 2, 3), ("shfl", 2, 3)]],
+    ids=["overwritten", "cancelled loads", "cancelled shuffles"],
+)
+def test_wasted_instructions_leave_the_count_of_the_others_alone(waste):
+    useful, ops = [("mul", 0, 1), ("put", 2, 0), ("load", 4, 2)], {"put": lambda d, a, b, imm: a + b}
+    assert counted(waste + useful, ops=ops).program_ops == counted(useful, ops=ops).program_ops == Ops(3, 1)
+
+
 def test_a_line_is_one_item_and_a_warp_shares_the_two_of_a_wide_load():
     line, wide = counted([("lload", 0, 1)], line_words=8), counted([("wload", 0, 1)])
     assert (line.needed, line.items, line.program_ops.scalings) == ((Reads(1, 32),), 1, 8)

@@ -13,7 +13,7 @@ import numpy as np
 from ..design.machine import Machine
 from ..design.ops import Op
 from ..design.primitives import Words
-from ..design.program import FIELD_RANGES, FIELDS, REGISTER_FIELDS, readers
+from ..design.program import CONSTANT_FIELDS, FIELDS, readers
 from ..designs.igneum import IGNEUM
 from ..words.graph import INPUT, LEAVES, Graph, Loop, Node, Read
 from .unrolling import INPUTS, TRAITS
@@ -22,7 +22,6 @@ from .unrolling import INPUTS, TRAITS
 Register = tuple[int, int]
 _ALONE, _DST, _SRC, _SRC2 = range(4)
 _NAMED: dict[str, Register] = {"d": (_DST, 0), "a": (_SRC, 0), "b": (_SRC2, 0)}
-_CONSTANT_FIELDS = FIELD_RANGES.keys() - set(REGISTER_FIELDS)
 
 
 @lru_cache(maxsize=64)
@@ -122,7 +121,7 @@ class Steps:
                 name, place = operands
                 named = _NAMED | {"r": (_ALONE, place), "iteration": self._iteration}
                 sources += [named[name]] if name in named else []
-                uses |= {name} & {"sel", *_CONSTANT_FIELDS}
+                uses |= {name} & {"sel", *CONSTANT_FIELDS}
             elif kind not in LEAVES:
                 reached.update(operands)
         while len(sources) > 2:

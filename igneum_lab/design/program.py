@@ -40,6 +40,7 @@ FIELD_RANGES = {
     "mask": (1, LANES - 1),
 }
 FIELDS = ("op", *FIELD_RANGES)  # the columns of a program as data
+CONSTANT_FIELDS = tuple(name for name in FIELD_RANGES if name not in REGISTER_FIELDS)
 _numbers = attrgetter(*FIELD_RANGES)
 
 

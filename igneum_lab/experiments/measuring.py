@@ -260,9 +260,9 @@ def _cache_sized(dataset: Dataset) -> Dataset:
 
 
 def _workload(program: Program, dataset: Dataset, hot_share: float = 0) -> Workload:
-    from ..hardware.workloads import workload  # on demand: the dataflow analysis takes a second to load
+    from ..hardware.workloads import direct_workload  # on demand: the dataflow analysis takes a second to load
 
-    return workload(program, dataset, hot_share=hot_share, sorting=False)
+    return direct_workload(program, dataset, hot_share)
 
 
 def listed_card(device: Device) -> str | None:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from ..design.design import Design
 from ..design.generator import epoch_seeds
 from ..design.ops import LINE_LOAD, Op
 from ..design.primitives import LANES, Seed
-from ..design.program import DEFAULT_SEED, Program
+from ..design.program import CONSTANT_FIELDS, DEFAULT_SEED, Instruction, Program
 from ..designs.loading import load_design
 from ..words.graph import Graph, Read
 from ..words.tracer import rewritten
@@ -27,6 +28,8 @@ EPOCHS = 15
 _COMPARED_INSTRUCTIONS = 512  # of each epoch's program, for their variety
 _QUICK = Costs(sweeps=30)  # leaves 2 to 7% more state than the miner's own annealing, in a twentieth of the time
 
+_excerpt = lru_cache(maxsize=1)(Excerpt)
+
 
 def workload(program: Program, dataset: Dataset, *, hot_share: float = 0, sorting: bool = True) -> Workload:
     """What one hash of `program` costs. Without `sorting` it is quicker, and has no plan for a sorting miner."""
@@ -34,23 +37,27 @@ def workload(program: Program, dataset: Dataset, *, hot_share: float = 0, sortin
     arguments.instance("dataset", dataset, Dataset)
     if not isinstance(hot_share, int | float | np.number) or not 0 <= hot_share <= 1:
         raise ValueError(f"hot_share must be a fraction from 0 to 1, not {hot_share!r}")
-    machine, excerpt, recipe = program.machine, Excerpt(program), dataset.recipe
+    excerpt, work = _excerpt(program), direct_workload(program, dataset, hot_share)
+    work = replace(work, state_bytes=excerpt.state_bytes(), crossing_bytes=excerpt.crossing_bytes())
+    if not arguments.flag("sorting", sorting):
+        return work
+    sortable = has_sorting_miner(program, dataset)
+    return replace(work, plans=_plans(analyse(program), work) if sortable else (_carrying(work),))
+
+
+def direct_workload(program: Program, dataset: Dataset, hot_share: float = 0) -> Workload:
+    """All but what only sorting miners and chips pay. It is quick enough for every program of a table."""
+    machine, recipe = program.machine, dataset.recipe
     in_each_lane = sum((operations(graph) for graph in (machine.spread, machine.proof) if graph), Ops())
     frame = operations(machine.opening) + operations(machine.closing) + in_each_lane * machine.lanes
     item_ops, item_reads = _item(recipe.item, dataset.item_rounds)
     chained = recipe.has_cache and not (recipe.cache_stir and recipe.cache_passes)
-    work = Workload(
+    return Workload(
         name=program.design.name,
         loads=program.loads_per_hash,
-        needed=excerpt.reads(),
-        depth=excerpt.depth(),
-        state_bytes=excerpt.state_bytes(),
-        crossing_bytes=excerpt.crossing_bytes(),
-        program_ops=excerpt.operations(),
-        operands=program.iterations * machine.lanes * sum(map(_operands, program.ops)),
+        **(_counts_by_dataflow(program) if machine.plain else _counts_by_excerpt(program)),
         variety=_variety(program.design),
         fixed_ops=frame if frame.total else Ops(simple=1),  # even a constant must be compared with the target
-        lookups=excerpt.lookups(),
         table_bytes=WORD_BYTES * machine.table_words,
         dataset_bytes=WORD_BYTES * dataset.words,
         cache_bytes=WORD_BYTES * dataset.cache_words * recipe.has_cache,
@@ -60,13 +67,6 @@ def workload(program: Program, dataset: Dataset, *, hot_share: float = 0, sortin
         chain_lines=(recipe.cache_chain or dataset.cache_lines) if chained else 1,
         line_ops=operations(recipe.cache_line) if chained and recipe.cache_line else Ops(),
         hot_share=hot_share,
-    )
-    dataflow = analyse(program) if machine.plain else None
-    work = _without_waste(work, dataflow) if dataflow else work
-    if not arguments.flag("sorting", sorting):
-        return work
-    return replace(
-        work, plans=_plans(dataflow, work) if dataflow and has_sorting_miner(program, dataset) else (_carrying(work),)
     )
 
 
@@ -104,6 +104,10 @@ def _item(item: Graph, rounds: int) -> tuple[Ops, int]:
     return operations(graph), sum(graph.having(Read).values())
 
 
+def _operands_as_written(program: Program) -> int:
+    return program.iterations * program.machine.lanes * sum(map(_operands, program.ops))
+
+
 def _operands(op: Op) -> int:
     return len(op.body.uses & {"d", "a", "b", "sel"}) + len(op.body.places("r")) + op.results
 
@@ -139,8 +143,20 @@ def _wiring(code: list[list[int]], ops: list[Op]) -> dict[tuple[int, object], ob
     return wiring
 
 
-def _without_waste(work: Workload, dataflow: Dataflow) -> Workload:
-    """The dataflow analysis also knows which of Igneum's own ops repeat, cancel or never reach the hash."""
+def _counts_by_excerpt(program: Program) -> dict[str, Any]:
+    excerpt = _excerpt(program)
+    return {
+        "needed": excerpt.reads(),
+        "depth": excerpt.depth(),
+        "program_ops": excerpt.operations(),
+        "operands": _operands_as_written(program),
+        "lookups": excerpt.lookups(),
+    }
+
+
+def _counts_by_dataflow(program: Program) -> dict[str, Any]:
+    """The dataflow analysis knows which of a plain machine's ops repeat, cancel or never reach the hash."""
+    dataflow = analyse(program)
     uses = Counter(node.op for node in dataflow.nodes.values())
     needed = (
         Reads(uses["load"], WORD_BYTES),
@@ -148,13 +164,25 @@ def _without_waste(work: Workload, dataflow: Dataflow) -> Workload:
         Reads(uses["wload"] / LANES, WORD_BYTES * LANES, hashes=LANES),
     )
     live = float(np.mean(dataflow.fates == LIVE)) if len(dataflow.fates) else 1
-    return replace(
-        work,
-        needed=tuple(reads for reads in needed if reads.count),
-        depth=max((node.depth for node in dataflow.nodes.values()), default=0),
-        program_ops=work.program_ops * live,
-        operands=work.operands * live,
-    )
+    values = Counter((node.op, node.instruction) for node in dataflow.nodes.values())
+    costs = (_value_cost(dataflow.machine.ops[op], instruction) * times for (op, instruction), times in values.items())
+    return {
+        "needed": tuple(reads for reads in needed if reads.count),
+        "depth": max((node.depth for node in dataflow.nodes.values()), default=0),
+        "program_ops": sum(costs, Ops()),
+        "operands": _operands_as_written(program) * live,
+    }
+
+
+def _value_cost(op: Op, instruction: Instruction) -> Ops:
+    """Of a node of the dataflow. Where an op xors a term into its register, that xor is a node of its own."""
+    fields = {name: getattr(instruction, name) for name in CONSTANT_FIELDS if name in op.uses}
+    return _with_fields(op.body, **fields) + Ops(simple=-(op.xors and op.name != "xor"))
+
+
+@lru_cache(maxsize=256)
+def _with_fields(body: Graph, **fields: int) -> Ops:
+    return operations(rewritten(body, flat=True, **fields))
 
 
 def _sortable_loads(work: Workload) -> float:
