@@ -122,6 +122,7 @@ class _Items(InPasses):
     """All items take each read together, so that one vector's lines arrive while the others are mixed.
 
     A line is prefetched twice: from memory into L2 once its address is known, and into L1 shortly before its use.
+    Among many vectors, the next vector's read makes both prefetches, so that they overlap with its mixing.
     """
 
     def __init__(self, f: Function, c: Pointer, cache: Pointer, count: Value, width: int, thin: Graph | None) -> None:
@@ -129,7 +130,8 @@ class _Items(InPasses):
         self._c, self._cache, self._thin = c, cache, thin
         self._wanted, self._places, self._requested = f.local(TILE), f.local(TILE), False
         self._whole = count + (WIDTH - 1) & -WIDTH
-        self._many = count > TILE // 2  # enough vectors for each to wait its turn
+        self._few, self._many = count <= 2 * WIDTH, count > 2 * WIDTH  # vectors; of many, each waits its turn
+        self._reading: Value | None = None  # the `i` of the last pass that read
         for i in f.range(count, WIDTH):
             self._places[i] = f.zeros
 
@@ -145,7 +147,11 @@ class _Items(InPasses):
         f, i = self.f, self.i
         self._wanted[i] = wanted = self._within_the_cache(f.widened(line, self.width))
         self._places[i] = (wanted >> self._c[KEEP_LOG2] if self._thin else wanted) * LINE_WORDS
-        self._prefetch(i if self.width == 1 else self._many.select((i > 0).select(i, self._whole) - WIDTH, i), 2)
+        if i is self._reading:
+            with f.when(self._few):
+                self._prefetch(i, 2)
+        else:
+            self._prefetch(i, 2)
 
     def _within_the_cache(self, line: Value) -> Value:
         """A lone share waits for this before each read, so a size that is a power of two is spared the products."""
@@ -168,9 +174,11 @@ class _Items(InPasses):
             line = self._cache + self._places[i]
             return [self.cell(line[k]) for k in range(LINE_WORDS)]
         words = f.transpose([self._cache.vector(self._places[i + k]) for k in range(WIDTH)])
+        self._reading = i
         with f.when(self._many):
             soon = i + 2 * WIDTH
             self._prefetch((soon < self._whole).select(soon, soon - self._whole), 1)
+            self._prefetch((i > 0).select(i, self._whole) - WIDTH, 2)
         if self._thin:
             lines = f.local(MATRIX)
             lines.store_matrix(words)
