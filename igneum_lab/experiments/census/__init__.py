@@ -13,7 +13,7 @@ from ...backends import census_row
 from ...backends.device import Device
 from ...backends.protocol import PROBE_READS, QUIET_SECONDS, Work
 from ...common.status import progress, say
-from ...common.threads import meanwhile
+from ...common.threads import each, meanwhile
 from ...design.dataset import Dataset
 from ...design.design import Design
 from ...design.identity import name_of
@@ -77,8 +77,8 @@ def parts(p: SharedParameters, design: Design, prefix: str, programs: int, **set
     shared = {"prefix": prefix, "design": design, "dataset": design.dataset(p.day), **settings}
     ranges = [range(first, min(first + size, programs)) for first in range(0, programs, size)]
     if p.scheduler and not design.portable:
-        return [{"numbers": each, **shared, "batch": _DrawnWhenSent(design, prefix, each)} for each in ranges]
-    return [{"numbers": each, **shared} for each in ranges]
+        return [{"numbers": part, **shared, "batch": _DrawnWhenSent(design, prefix, part)} for part in ranges]
+    return [{"numbers": part, **shared} for part in ranges]
 
 
 class _DrawnWhenSent:
@@ -132,13 +132,14 @@ def predicted_rates(run: Run, p: Parameters) -> pd.DataFrame:
     roles = [role for n in range(p.timed_programs) for role in (["fit", "test"] if n % 4 == 0 else ["test"])]
     programs, dataset = [p.design.program(f"{plain(p.seed)}/timed/{n}") for n in range(len(roles))], p.dataset
     points = [
-        {"role": role, "program": each, "dataset": dataset, "seconds": p.seconds} for role, each in zip(roles, programs)
+        {"role": role, "program": one, "dataset": dataset, "seconds": p.seconds} for role, one in zip(roles, programs)
     ]
     card = run.ask(listed_card)
+    profiles = each(census_figures.profile, programs if card else ())
     compiled = meanwhile(partial(compile_ahead, run, p, [(program, dataset, {}) for program in programs]))
     with progress("predicting", 0, len(points), "program", delay=QUIET_SECONDS) as advance:
-        for point, program in zip(points, programs) if card else ():
-            point |= predicted_rate(card, program, dataset, census_figures.profile(program)["hot_share"])
+        for point, program, figures in zip(points, programs, profiles):
+            point |= predicted_rate(card, program, dataset, figures["hot_share"])
             advance()
     compiled()
     table = run.sweep(_timed, points, "rates")
