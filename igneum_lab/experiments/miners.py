@@ -52,7 +52,7 @@ SETTINGS = {"load_weight": "load_weight", "wide_frac": "wide_frac", "dataset siz
 TARGET_GIB, TARGET_LOG2 = 10, 30  # the batch of a gaming card, and a 4 GiB dataset
 # What is asked of the miner on an H100: a title, the rows that show it, and the least ratio.
 _TARGETS = [
-    ("sorted ÷ direct, in up to 32 GiB", "study == 'programs'", 1.75),
+    ("sorted ÷ direct, in up to 32 GiB", "study == 'programs'", 2),
     ("sorted ÷ direct, in 10 GiB", f"study == 'batch memory' and memory == {TARGET_GIB * 2**30}", 1.45),
     ("sorted ÷ direct, over a 4 GiB dataset", f"study == 'dataset size' and dataset_log2 == {TARGET_LOG2}", 1.3),
     ("sorted on OpenCL ÷ on CUDA", "study == 'OpenCL'", 0.85),
