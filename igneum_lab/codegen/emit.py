@@ -60,6 +60,11 @@ def can_unroll(program: Program, dataset: Dataset) -> bool:
     return program.machine.plain and not dataset.exact_words
 
 
+def unrolls(program: Program, dataset: Dataset) -> bool:
+    """Whether it is also short enough, so that the merged and the sorted strategies take it."""
+    return can_unroll(program, dataset) and program.iterations * len(program.code) <= MAX_UNROLLED_STEPS
+
+
 def unrolled(program: Program) -> "Dataflow":
     from .dataflow import analyse  # on demand: its first use compiles
 

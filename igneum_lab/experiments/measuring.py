@@ -25,7 +25,7 @@ from ..backends.power import measure_power
 from ..backends.protocol import PROBE_READS, DeviceError, Miner, Probe, Shortcut, Work
 from ..backends.timing import FLAT, Timing, compare, median_interval, time_alternately
 from ..checks.cases import bisect_advice
-from ..codegen.emit import MAX_UNROLLED_STEPS, can_unroll
+from ..codegen.emit import unrolls
 from ..common import arguments
 from ..design.dataset import Dataset
 from ..design.primitives import LANES, LINE_WORDS
@@ -276,11 +276,6 @@ def predicted_rate(card: str | None, program: Program, dataset: Dataset, hot_sha
 
 
 # ---- Miners that cheat
-
-
-def unrolls(program: Program, dataset: Dataset) -> bool:
-    """Whether the merged and the sorted strategies take the program."""
-    return can_unroll(program, dataset) and program.iterations * len(program.code) <= MAX_UNROLLED_STEPS
 
 
 def shortcut_options(

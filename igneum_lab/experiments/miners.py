@@ -12,7 +12,7 @@ import pandas as pd
 from ..backends.device import Device
 from ..backends.protocol import DeviceError
 from ..backends.timing import FLAT, compare
-from ..codegen.emit import MAX_UNROLLED_STEPS
+from ..codegen.emit import MAX_UNROLLED_STEPS, unrolls
 from ..design.dataset import SIZE_RANGES, Dataset
 from ..design.design import Design
 from ..design.generator import epoch_seeds
@@ -37,7 +37,6 @@ from .measuring import (
     opencl_twin,
     race_compiled,
     sorting_race,
-    unrolls,
 )
 from .pooling import answered_apart, summarised_apart
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..codegen.dataflow import LIVE, Dataflow, analyse, static_figures
-from ..codegen.emit import MAX_UNROLLED_STEPS, can_unroll
+from ..codegen.emit import unrolls
 from ..codegen.schedule import Costs, schedule
 from ..common import arguments
 from ..design.dataset import DEFAULT_DAY, Dataset
@@ -41,8 +41,7 @@ def workload(program: Program, dataset: Dataset, *, hot_share: float = 0, sortin
     work = replace(work, state_bytes=excerpt.state_bytes(), crossing_bytes=excerpt.crossing_bytes())
     if not arguments.flag("sorting", sorting):
         return work
-    sortable = has_sorting_miner(program, dataset)
-    return replace(work, plans=_plans(analyse(program), work) if sortable else (_carrying(work),))
+    return replace(work, plans=_plans(analyse(program), work) if unrolls(program, dataset) else (_carrying(work),))
 
 
 def direct_workload(program: Program, dataset: Dataset, hot_share: float = 0) -> Workload:
@@ -68,11 +67,6 @@ def direct_workload(program: Program, dataset: Dataset, hot_share: float = 0) ->
         line_ops=operations(recipe.cache_line) if chained and recipe.cache_line else Ops(),
         hot_share=hot_share,
     )
-
-
-def has_sorting_miner(program: Program, dataset: Dataset) -> bool:
-    """Whether our sorting miner takes the program."""
-    return can_unroll(program, dataset) and program.iterations * len(program.code) <= MAX_UNROLLED_STEPS
 
 
 def typical(design: Design, seed: Seed = DEFAULT_SEED, day: Seed = DEFAULT_DAY) -> Workload:

@@ -197,9 +197,7 @@ class GpuDevice(Device):
             values |= {"tuned": tuned, "keep_every": options.shortcut.keep_every, "stored_words": words}
             if tuned and words and self.is_gpu and program.machine.plain:
                 values["pooled"], options = True, replace(options, group=options.group or self.group)
-            steps = program.iterations * len(program.instructions)
-            unrolls = emit.can_unroll(program, dataset) and steps <= emit.MAX_UNROLLED_STEPS
-            if tuned and program.wide_loads_per_hash and self.is_gpu and unrolls:
+            if tuned and program.wide_loads_per_hash and self.is_gpu and emit.unrolls(program, dataset):
                 batch = nonces_a_thread(program)
                 write = partial(emit.wide_shortcut_source, self.runtime.dialect, program, dataset, batch, **values)
                 options = replace(options, group=options.group or (LANES if batch > 1 else self.group))

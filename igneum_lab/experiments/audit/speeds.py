@@ -14,10 +14,10 @@ import pandas as pd
 
 from ...backends.protocol import Miner, Shortcut
 from ...backends.timing import time_alternately
+from ...codegen.emit import unrolls
 from ...common.arguments import NotApplicable
 from ...design.program import Program
 from ...hardware.cards import card_named, predict_cards
-from ...hardware.workloads import has_sorting_miner
 from ..answers import paragraph
 from ..measuring import HONEST, TUNED, Ratio, require_verified, shortcut_options, shortcut_race, sorting_race
 from .finding import Chart, Finding, NotRunError
@@ -149,7 +149,7 @@ def sorting(subject: Subject) -> Finding:
     tables = [predict_cards(subject.work(epoch, sorting=True), subject.facts) for epoch in planned]
     order = sorted(planned, key=lambda epoch: -tables[epoch]["sorting_gain"].fillna(0).max())
     cards, limit = tables[order[0]], subject.limits["sorting"]
-    measured, refusal, has_miner = None, "", has_sorting_miner(subject.first, subject.dataset)
+    measured, refusal, has_miner = None, "", unrolls(subject.first, subject.dataset)
     if subject.device.is_gpu and has_miner:
         try:
             measured = _measured_gain(subject, [subject.epochs[epoch] for epoch in order[:_SORTING_PROGRAMS]])
