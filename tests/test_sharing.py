@@ -113,6 +113,14 @@ def test_after_compiling_ahead_only_a_second_cold_kernel_compiles(gpu_backend, m
             device.compile(PROGRAM, SMALL, cold=True)
 
 
+def test_compiling_ahead_readies_the_judge_of_each_machine(opencl):
+    opencl.self_test().is_gpu = True
+    programs = [ig.IGNEUM.replace(registers=registers, iterations=1).program("judged") for registers in (16, 32)]
+    engine.compiled_stages.cache_clear()
+    opencl.compile_ahead([(program, SMALL, {}) for program in programs])
+    assert engine.compiled_stages.cache_info().currsize == len(programs)
+
+
 def test_one_slow_compile_goes_on_behind_the_others(opencl, monkeypatch):
     opencl.self_test().is_gpu = True
     slow, released, build = ig.generate("slow", iterations=1), threading.Event(), opencl.hash_kernel

@@ -1,15 +1,12 @@
 """The card model's test: predict, then measure, designs that played no part in its fit."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from ..backends.cpu.verifier import Verifier
 from ..backends.device import Device
 from ..backends.protocol import DeviceError, Shortcut
-from ..common.threads import meanwhile
 from ..design.dataset import Dataset
 from ..design.program import Program
 from ..designs.bound import BOUND
@@ -76,10 +73,7 @@ def measure(run: Run, p: SharedParameters, facts: Facts, designs: int, seconds: 
         points.append(
             {"card": card, "program": program, "dataset": dataset, "predicted": predicted, "seconds": seconds}
         )
-    compiled = meanwhile(partial(compile_ahead, run, p, orders))
-    for point in points:  # each design is checked by an engine of its own, which can compile beside the kernels
-        Verifier(point["dataset"]).hash_warps(point["program"], [0])
-    compiled()
+    compile_ahead(run, p, orders)
     return run.sweep(_measure, points, "card_test")
 
 

@@ -26,6 +26,7 @@ from .llvm import WIDTH
 from .native import Native, native
 from .walkers import TILE
 
+KEPT_MACHINES = 16
 _HUGE_PAGE_WORDS = 2**19
 _LINES_A_CALL = 2**16  # of a sequential cache, so that Ctrl-C is heard
 _SHARES_TOGETHER = 32  # enough to overlap their reads; more are worth another thread
@@ -42,8 +43,9 @@ class _Addresses:
         self.address: int = self._table.ctypes.data
 
 
-@lru_cache(maxsize=16)
-def _stages(machine: Machine, exact: bool) -> _Addresses:
+@lru_cache(maxsize=KEPT_MACHINES)
+def compiled_stages(machine: Machine, exact: bool) -> _Addresses:
+    """The start, the interpreter and the finish. `exact` is for a dataset whose size is no power of two."""
     shape = {"registers": machine.registers, "group": machine.exchange_lanes, "plain": machine.plain, "exact": exact}
     first_carried = machine.registers + machine.start_words * bool(machine.spread)
     ending = {
@@ -187,7 +189,7 @@ class Engine:
         return self._memories[table_words, few]
 
     def _tables(self, machine: Machine, few: bool = False) -> tuple[_Addresses, _Addresses]:
-        return self._memory(machine.table_words, few), _stages(machine, bool(self.dataset.exact_words))
+        return self._memory(machine.table_words, few), compiled_stages(machine, bool(self.dataset.exact_words))
 
     def _runner(self, program: Program) -> Any:
         """`hashing_code.run` for this program. The last one is kept, since a node verifies many shares of each."""

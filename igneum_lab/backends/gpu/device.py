@@ -24,7 +24,7 @@ from ...design.dataset import Dataset
 from ...design.primitives import LANES, LINE_WORDS, Hashes, Words
 from ...design.program import Program, ProgramBatch
 from ...design.shares import zero_job
-from ..cpu.engine import shared_cache
+from ..cpu.engine import KEPT_MACHINES, compiled_stages, shared_cache
 from ..cpu.verifier import Verifier
 from ..device import Device, exclusive
 from ..protocol import (
@@ -168,7 +168,9 @@ class GpuDevice(Device):
         new = [key for key in keys if key not in self._ahead]
         new.sort(key=lambda key: (key[2].shortcut is None, -len(key[0].code)))
         datasets = dict.fromkeys((dataset, (options.shortcut or Shortcut()).keep_every) for _, dataset, options in new)
-        chores = [partial(self._load_judge, program, dataset) for program, dataset, _ in new[-1:]]
+        chores: list[Callable[[], object]] = [partial(self._load_judge, *key[:2]) for key in new[-1:]]
+        machines = dict.fromkeys((program.machine, bool(dataset.exact_words)) for program, dataset, _ in new)
+        chores += [partial(compiled_stages, *judged) for judged in islice(machines, KEPT_MACHINES)]
         chores += [partial(_schedule, program) for program in to_sort[:_SCHEDULES]]
         chores += [partial(self._load_builders, *wanted) for wanted in islice(datasets, _MODULES // 4)]
         with on_all_cores() as start:
