@@ -21,7 +21,7 @@ from ..experiments import variants
 from ..experiments.answers import Answer, counted, paragraph
 from ..experiments.census import figures, totals
 from ..hardware.cards import predict_cards
-from ..hardware.workloads import workload
+from ..hardware.workloads import direct_workload
 from ..runs.parameters import SharedParameters
 from ..runs.tables import PUBLISHED, latest, load_results
 from ..words.graph import Graph, Walker
@@ -125,7 +125,7 @@ def levers(seed: str, design: Design = IGNEUM) -> widgets.Widget:
             needed=profile["needed_loads"],
             wide=profile["needed_wide_loads"],
             spared=program.loads_per_hash - profile["needed_loads"],
-            rates=predict_cards(workload(program, dataset, hot_share=profile["hot_share"], sorting=False)).loc[_CARDS],
+            rates=predict_cards(direct_workload(program, dataset, profile["hot_share"])).loc[_CARDS],
             next_wide=None if "wide_frac" in ignored else _next_wide(program),
         )
         return f'<p class="mathjax_ignore tex2jax_ignore">{html.escape(text)}</p>{program._repr_html_()}'

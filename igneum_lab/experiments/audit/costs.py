@@ -10,7 +10,7 @@ from ...backends.cpu.verifier import Verifier
 from ...backends.timing import median_interval
 from ...hardware.chips import best_chip, predict_chips, share_no_worse
 from ...hardware.counting import operations
-from ...hardware.workloads import deployed, typical, workload
+from ...hardware.workloads import deployed, direct_workload, typical
 from ...kit.timing import KitError, KitTime, time_kits
 from ..answers import paragraph
 from ..measuring import Ratio, verify_ms
@@ -27,7 +27,7 @@ _kit_times: WeakKeyDictionary[Subject, list[KitTime] | None] = WeakKeyDictionary
 
 def verify_time(subject: Subject) -> Finding:
     seeds, limit = _heaviest_seeds(subject), subject.limits["verify_time"]
-    facts: dict[str, Any] = {"cache_bytes": workload(subject.first, subject.dataset, sorting=False).cache_bytes}
+    facts: dict[str, Any] = {"cache_bytes": direct_workload(subject.first, subject.dataset).cache_bytes}
     if kits := _kits(subject):
         own, ethash = kits
         time = settled(lambda longer: _slowest(own if longer == 1 else _kit_again(subject, seeds, longer)), limit)
@@ -98,7 +98,7 @@ def junk_share(subject: Subject) -> Finding:
     if (kits := _kits(subject)) and (ms := kits[0].precheck_ms):
         share = Ratio(ms / kits[0].ms, ms / kits[0].high_ms, ms / kits[0].low_ms)
         return finding(share, "measured", "junk_share", share=share.value, microseconds=1e3 * ms, bits=chances.shape[1])
-    machine, work = subject.design.machine, workload(subject.first, subject.dataset, sorting=False)
+    machine, work = subject.design.machine, direct_workload(subject.first, subject.dataset)
     whole = (work.program_ops + work.fixed_ops + work.item_ops * work.items).total
     counted = min(1, (operations(machine.opening) + operations(machine.closing)).total / whole)
     facts = {"share": counted, "microseconds": 0, "bits": chances.shape[1]}

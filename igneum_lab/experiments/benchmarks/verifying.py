@@ -22,7 +22,7 @@ from ...design.primitives import G32, LINE_WORDS
 from ...design.program import Program
 from ...design.shares import Share
 from ...designs.loading import load_design
-from ...hardware.workloads import workload
+from ...hardware.workloads import direct_workload
 from ..measuring import Row, line_probe
 from .processes import run_cold
 from .rows import Calls, Case, row
@@ -52,7 +52,7 @@ def rates(device: Device, case: Case) -> Iterator[Row]:
         return
     verifier, cache = Verifier(dataset), shared_cache(dataset)
     bound, unbound = (load_design(name).program(program.seed) for name in ("igneum-bound", "igneum"))
-    work, nonces = workload(program, dataset, sorting=False), 32 if program.coupled else 1
+    work, nonces = direct_workload(program, dataset), 32 if program.coupled else 1
     trips, lines = work.depth * work.item_reads, nonces * work.cache_reads.count
     for each in (program, bound):
         if verifier.hash_shares(each, _shares(each, 0, 2)) != Reference(dataset).hash_shares(each, _shares(each, 0, 2)):
