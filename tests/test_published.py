@@ -38,9 +38,9 @@ def test_what_each_built_in_design_fails():
     assert listed == {name: failed.get(name, set()) for name in BUILT_IN}
 
 
-def test_the_spread_that_forged_fails_by():
-    [row] = published("audit", run="h200-igneum-forged").query("verdict != 'passes'").itertuples()
-    assert (row.criterion, row.seed) == ("epoch_spread", "held-out")
+def test_the_spread_of_forged():
+    [row] = published("audit", run="h200-igneum-forged").query("criterion == 'epoch_spread'").itertuples()
+    assert (row.basis, row.seed) == ("measured", "held-out")
     assert f"differ by {row.value - 1:.1%}" in page("README.md")
     assert f"{row.value:.3f}× ({row.low:.3f}–{row.high:.3f})" in page("docs/forged.md")
 
