@@ -97,3 +97,8 @@ def test_every_published_run_is_whole_and_listed():
 def test_the_million():
     summary = census.Summary.from_row(published("census", "summary", "h200-million").iloc[0])
     assert f"| Have a biased output bit | {summary.totals['biased output']:.0f} |" in page("docs/findings.md")
+
+
+def test_the_card_model_beside_the_census():
+    error = census.with_predictions(published("census", "rates"))["error"].median()
+    assert f"Its median is {error:.0%} too high" in page("docs/census.md")
