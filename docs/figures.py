@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import igneum_lab as ig
-from igneum_lab.experiments import battery, census
+from igneum_lab.experiments import battery, benchmarks, census
 from igneum_lab.experiments.answers import number, where
 from igneum_lab.present import plots
 
@@ -69,6 +69,7 @@ def benchmark_tables() -> str:
     """A table for each machine, with each benchmark's latest figure, but for those beside another checkout."""
     rows = ig.load_results(RUNS, "benchmarks").dropna(subset="value")
     rows = rows[~rows["benchmark"].str.endswith("beside the baseline")]
+    rows = rows.sort_values("group", key=lambda groups: groups.map([*benchmarks.GROUPS].index), kind="stable")
     lines = []
     for _, machine in rows.groupby(["backend", "device_model"]):
         lines += ["", f"| On {where(machine)} | Figure | Target | Measured | Against |", "|---|---|---|---|---|"]
