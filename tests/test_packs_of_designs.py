@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from odd_design import ODD, WIDE, WIDE_DATASET, WIDE_PROGRAM
 from random_designs import random_design, random_program
@@ -38,6 +38,10 @@ def round_trip(folder, program, dataset):
     written = Pack(program, dataset, standard_vectors(program, dataset, ig.Reference(dataset)), "test")
     write_json(folder, written)
     loaded = ig.load_pack(folder)
+    if dataset.closed_form and loaded.format != "igneum-program-pack-4":  # these hold no sizes that the hash ignores
+        unused = {name: getattr(loaded.dataset, name) for name in ("cache_log2_words", "item_rounds")}
+        dataset = replace(dataset, **unused)
+        assert standard_vectors(loaded.program, loaded.dataset, ig.Reference(loaded.dataset)) == written.vectors
     assert (loaded.program, loaded.vectors, loaded.dataset) == (program, written.vectors, dataset)
     assert (loaded.program.design.name, loaded.program.design.digest) == (program.design.name, program.design.digest)
     return loaded
@@ -54,6 +58,7 @@ def test_the_fixture_opens_and_its_jobs_are_the_hashes_of_shares():
 
 @settings(max_examples=6)
 @given(st.integers(0, 10**6))
+@example(224)  # a closed form, in a design with its own cache size and rounds
 def test_any_design_makes_the_round_trip(tmp_path_factory, number):
     _, design = random_design(number)
     round_trip(tmp_path_factory.mktemp("pack"), random_program(design, number, iterations=1), design.dataset())
