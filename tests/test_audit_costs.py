@@ -1,10 +1,12 @@
 """The audit's criteria of speed and cost. No test here measures time: clocks and rates are planted."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import ndtri
 
 import igneum_lab as ig
 from igneum_lab.experiments.audit import costs, speeds
@@ -170,17 +172,64 @@ def test_a_wrong_kernel_gives_no_rate(judge, cpu, briefly, monkeypatch):
     assert (wrong.passed, "differs from the CPU" in wrong.detail) == (pd.NA, True)
 
 
-@pytest.mark.parametrize(("odd_one", "verdicts"), [(1, {"passes"}), (1.06, {"fails"})])
-def test_noise_fails_no_sound_design(judge, cpu, monkeypatch, odd_one, verdicts):
-    """Launches vary by 3%, and one in twenty stalls. The fastest of 64 medians is then 6% above the slowest."""
-    random = np.random.default_rng(1)
-
-    def noisy(_, miners, seconds):
-        shape = len(miners), max(7, int(seconds / 0.05))
-        took = random.normal(1, 0.03, shape) * np.where(random.random(shape) < 0.05, 3, 1)
-        return {n: (odd_one if n == 9 else 1) / each for n, each in zip(miners, took)}
-
+@pytest.fixture
+def noisy_audits(judge, cpu, monkeypatch):
+    """Audits of 64 epochs whose true rates are given. Launches vary by `noise`, and one in twenty stalls."""
     monkeypatch.setattr(cpu, "is_gpu", True)
     monkeypatch.setattr(speeds, "_compiled", lambda _, programs: dict(enumerate(programs)))
-    monkeypatch.setattr(speeds, "_timed", noisy)
-    assert {judge(SHORT, "epoch_spread", epochs=64).verdict for _ in range(5)} == verdicts
+
+    def audits(rates, noise, count=10, design=SHORT, **changes):
+        random = np.random.default_rng(1)
+
+        def timed(_, miners, seconds, rounds=None):
+            shape = len(miners), rounds or max(7, int(seconds / 0.05))
+            took = random.normal(1, noise, shape) * np.where(random.random(shape) < 0.05, 3, 1)
+            return {epoch: 1e6 * rates[epoch] / each for epoch, each in zip(miners, took)}
+
+        monkeypatch.setattr(speeds, "_timed", timed)
+        return [judge(design, "epoch_spread", epochs=64, **changes) for _ in range(count)]
+
+    return audits
+
+
+def graded(spread):
+    """Most epochs are near the middle, and the two ends are `spread` apart."""
+    bell = ndtri((np.arange(64) + 0.5) / 64)
+    return np.interp(bell, bell[[0, -1]], (1, spread))
+
+
+def one_apart(ratio):
+    return np.where(np.arange(64) == 9, ratio, 1)
+
+
+@pytest.mark.parametrize(("rates", "verdict"), [(np.ones(64), "passes"), (one_apart(1.06), "fails")])
+def test_noise_fails_no_sound_design(noisy_audits, rates, verdict):
+    """The fastest of 64 medians of seven launches is 6% above the slowest."""
+    assert {row.verdict for row in noisy_audits(rates, noise=0.03)} == {verdict}
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.04])
+@pytest.mark.parametrize("rates", [graded(1.04), one_apart(1.04), one_apart(1 / 1.04)], ids=["graded", "fast", "slow"])
+def test_noise_that_hides_the_ends_passes_no_uneven_design(noisy_audits, rates, noise):
+    assert "passes" not in {row.verdict for row in noisy_audits(rates, noise)}
+
+
+@pytest.mark.parametrize("rates", [np.ones(64), graded(1.02), graded(1.15)], ids=["even", "nearly", "uneven"])
+def test_picking_a_seed_gains_no_more_than_the_spread(noisy_audits, rates):
+    for row in noisy_audits(rates, noise=0.03, count=3):
+        assert 1 <= float(re.search(r"gains ([\d.]+)×", row.detail)[1]) <= round(row.value, 2)
+
+
+def test_a_rare_epoch_is_measured_apart_from_the_usual_ones(noisy_audits):
+    design = sometimes(300, lambda program: [replace(program[0], op="sub"), *program[1:]])
+    for row in noisy_audits(np.r_[np.ones(64), 1.2], noise=0.01, count=3, design=design, programs=2000):
+        usual = float(re.search(r"runs ([\d.]+)×", row.detail)[1])
+        assert (row.verdict, usual < 1.03, row.value) == ("fails", True, pytest.approx(1.2, abs=0.02))
+
+
+def test_a_card_too_noisy_to_rank_the_epochs_says_so(noisy_audits):
+    rows = noisy_audits(np.ones(64), noise=0.1)
+    assert {row.verdict for row in rows} == {"undecided"}
+    warned = ["may have missed a wider pair" in row.detail for row in rows]
+    assert any(warned)
+    assert warned == [row.value <= 1.03 for row in rows]

@@ -6,7 +6,7 @@ nothing of a GPU's, so there all are predicted.
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ from .subject import CARD, Subject
 _RANKING, _CHOOSING, _RATIO = 0.04, 0.15, 0.5
 _NEAR_THE_END, _PICKED_FROM = 3, 64
 _LONGER = (1, 3, 9)  # times as long, while an interval holds the threshold
+# The launches of each epoch in a ranking, at each of those. Many short ones average out a card's changing clock.
+_RANKING_ROUNDS = dict(zip(_LONGER, (7, 35, 175)))
 _SORTING_PROGRAMS, _PLANNED_PROGRAMS = 2, 8
 _THINNINGS = (2, 4)  # a warp waits for its slowest lane, so a GPU gains nothing from keeping less
 _CLOSE, _FAR = 0.9, 3  # times a threshold
@@ -56,20 +58,18 @@ def epoch_spread(subject: Subject) -> Finding:
         chart = Chart.ranked("rate against the slowest", np.ones(len(programs)), "epochs", limit)
         return Finding(1.0, "derived", paragraph("speeds", "one_program", count=len(programs)), [chart])
     if subject.device.is_gpu:
-        miners = _compiled(subject, programs)
-        rates = np.array([np.median(each) for each in _timed(subject, miners, _RANKING).values()]) / 1e6
-        spread = usual = _measured_spread(subject, miners, rates[:count])
-        if rates.max() > rates[:count].max() or rates.min() < rates[:count].min():
-            spread = max(usual, _measured_spread(subject, miners, rates))
+        rates, usual, spread = _measured_spreads(subject, _compiled(subject, programs))
     else:
         rates = subject.predicted_rates["direct"].to_numpy()
         if not rates.all():
             raise NotRunError(f"the dataset does not fit an {CARD}")
-        usual, spread = (Ratio(*[some.max() / some.min()] * 3) for some in (rates[:count], rates))
+        usual, spread = (Ratio(*[_width(some)] * 3) for some in (rates[:count], rates))
 
     own = np.sort(rates[:count])
-    best_of_many = own @ np.diff((np.arange(count + 1) / count) ** _PICKED_FROM)
-    figures = {"usual": usual.value, "spread": spread.value, "mean": own.mean(), "picking": best_of_many / own.mean()}
+    gains = np.interp(own, own[[0, -1]], (1, usual.value))  # noise stretches a ranking beyond its measured ends
+    picking = gains @ np.diff((np.arange(count + 1) / count) ** _PICKED_FROM) / gains.mean()
+    figures = {"usual": usual.value, "spread": spread.value, "mean": own.mean(), "picking": picking}
+    figures |= {"ranked": _width(rates), "limit": limit}
     rarest = [program.seed for program in programs[count:]]
     detail = paragraph(
         "speeds", "spread", subject=subject, picked_from=_PICKED_FROM, rarest=rarest, card=CARD, **figures
@@ -83,29 +83,53 @@ def _compiled(subject: Subject, programs: Sequence[Program]) -> dict[int, Miner]
     return {epoch: subject.device.compile(program, subject.dataset) for epoch, program in enumerate(programs)}
 
 
-def _timed(subject: Subject, miners: Mapping[int, Miner], seconds: float) -> dict[int, np.ndarray]:
-    """Each miner's rate in each round."""
-    timings = time_alternately(miners, seconds)
+def _timed(
+    subject: Subject, miners: Mapping[int, Miner], seconds: float, rounds: int | None = None
+) -> dict[int, np.ndarray]:
+    """Each miner's rate in each round. More `rounds` add launches, and make none shorter."""
+    timings = time_alternately(miners, seconds, samples=rounds)
     for epoch, timing in timings.items():
         timing.require_verified(f"{subject.device}'s miner of seed {miners[epoch].program.seed!r}")
     return {epoch: timing.rates() for epoch, timing in timings.items()}
 
 
-def _measured_spread(subject: Subject, miners: Mapping[int, Miner], rates: np.ndarray) -> Ratio:
-    """The greatest of many noisy rates is too high, and the least too low.
+def _width(rates: np.ndarray) -> float:
+    return float(rates.max() / rates.min())
 
-    So the timings that choose the two ends are thrown away, and those two are timed afresh, in turns.
+
+def _measured_spreads(subject: Subject, miners: Mapping[int, Miner]) -> tuple[np.ndarray, Ratio, Ratio]:
+    """The last ranking's Mhash/s, the spread of the usual epochs, and their spread with the rarest."""
+    count, limit, longest = subject.sample.epochs, subject.limits["epoch_spread"], 1
+
+    @cache
+    def ranking(longer: int) -> np.ndarray:
+        rounds = _timed(subject, miners, _RANKING, _RANKING_ROUNDS[longer])
+        return np.array([np.median(each) for each in rounds.values()]) / 1e6
+
+    def measure(epochs: int, longer: int) -> Ratio:
+        nonlocal longest
+        longest = max(longest, longer)
+        return _bracket(subject, miners, ranking(longest)[:epochs], longer)
+
+    spread = usual = settled(partial(measure, count), limit)
+    if _width(ranking(longest)) > _width(ranking(longest)[:count]):
+        spread = Ratio(*map(max, usual, settled(partial(measure, len(miners)), limit)))
+    return ranking(longest), usual, spread
+
+
+def _bracket(subject: Subject, miners: Mapping[int, Miner], rates: np.ndarray, longer: int) -> Ratio:
+    """The greatest of many noisy rates is too high, and the least too low, so those two are timed afresh, in turns.
+
+    But noise may have chosen a pair that is not the widest. So that pair can convict a design, and cannot clear it:
+    the interval reaches up to the width of the whole ranking.
     """
     order = np.argsort(rates).tolist()
     near = {epoch: miners[epoch] for epoch in order[:_NEAR_THE_END] + order[-_NEAR_THE_END:]}
-    rounds = _timed(subject, near, _CHOOSING)
+    rounds = _timed(subject, near, _CHOOSING * longer)
     slowest, *_, fastest = sorted(near, key=lambda epoch: np.median(rounds[epoch]))
-
-    def measure(longer: int) -> Ratio:
-        ends = {epoch: miners[epoch] for epoch in (fastest, slowest)}
-        return Ratio.of(*_timed(subject, ends, _RATIO * longer).values())
-
-    return Ratio(*(max(1.0, end) for end in settled(measure, subject.limits["epoch_spread"])))
+    ends = {epoch: miners[epoch] for epoch in (fastest, slowest)}
+    pair = Ratio.of(*_timed(subject, ends, _RATIO * longer).values())
+    return Ratio(max(1.0, pair.value), max(1.0, pair.low), max(pair.high, _width(rates)))
 
 
 def shortcut(subject: Subject) -> Finding:
