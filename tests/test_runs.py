@@ -1,6 +1,8 @@
 """The runner and the store: resume, damage, and tables that lose nothing."""
 
+import datetime
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -8,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +20,7 @@ from hypothesis import strategies as st
 from support import FIXTURES, NASTY, SMALL
 
 import igneum_lab as ig
-from igneum_lab.runs import values, workers
+from igneum_lab.runs import runner, values, workers
 
 POINTS = [{"n": n} for n in range(5)]
 
@@ -58,6 +61,15 @@ def test_rows_describe_their_point_and_machine(tmp_path):
 def test_without_a_name_a_run_is_fresh(tmp_path):
     assert finished(tmp_path, "") != finished(tmp_path, "")
     assert len(ig.load_results(tmp_path, "x")) == 10
+
+
+def test_fresh_runs_of_one_second_stay_apart_though_32_random_bits_agree(tmp_path, monkeypatch):
+    """Two that shared a name would be one run, and the second would return the first's rows."""
+    now, draws = datetime.datetime.now(datetime.UTC), itertools.count()
+    clock = SimpleNamespace(UTC=datetime.UTC, datetime=SimpleNamespace(now=lambda _: now))
+    monkeypatch.setattr(runner, "datetime", clock)
+    monkeypatch.setattr(runner.secrets, "token_hex", lambda size: f"{0:08}{next(draws):02x}{0:032}"[: 2 * size])
+    assert finished(tmp_path, "") != finished(tmp_path, "")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="POSIX signals")

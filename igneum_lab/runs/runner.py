@@ -107,7 +107,8 @@ class Run:
         parameters: Mapping[str, Any] | None = None,
     ) -> None:
         now = datetime.datetime.now(datetime.UTC)
-        self.name = arguments.text("run_name", run_name or f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
+        fresh = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(6)}"  # a name that is drawn twice would resume the other run
+        self.name = arguments.text("run_name", run_name or fresh)
         stem = f"{store.file_name(arguments.text('experiment', experiment))}.{store.file_name(self.name)}"
         if len(stem) > MAX_FILE_NAME:
             raise ValueError(f"run_name makes a file name of {len(stem)} characters; the limit is {MAX_FILE_NAME}")
