@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 from scipy.special import ndtri
 
 import igneum_lab as ig
+from igneum_lab.backends.timing import Timing
 from igneum_lab.experiments.audit import costs, speeds
 from igneum_lab.kit.timing import KitError, KitTime
 
@@ -170,6 +172,18 @@ def test_a_wrong_kernel_gives_no_rate(judge, cpu, briefly, monkeypatch):
     monkeypatch.setattr(cpu._output, "read", lambda start, count: np.zeros(count, np.uint64))
     wrong = judge(SHORT.replace(**SMALL), "epoch_spread", epochs=2)
     assert (wrong.passed, "differs from the CPU" in wrong.detail) == (pd.NA, True)
+
+
+def test_a_long_ranking_gives_every_epoch_the_same_batch(cpu, monkeypatch):
+    def planted(miners, seconds, samples, batches=None):
+        """The miners are equally fast, but each launch costs as much as a thousand hashes."""
+        sizes = batches or {epoch: 1024 * (1 + epoch) for epoch in miners}
+        return {epoch: Timing(size, [1000.0 + size] * samples) for epoch, size in sizes.items()}
+
+    monkeypatch.setattr(speeds, "time_alternately", planted)
+    miners = dict.fromkeys(range(3), SimpleNamespace(program=SHORT.program()))
+    rates = speeds._timed(SimpleNamespace(device=cpu), miners, 0.04, rounds=35)
+    assert np.array_equal([*rates.values()], np.full((3, 35), 1024 / 2024))
 
 
 @pytest.fixture

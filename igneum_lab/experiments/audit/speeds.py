@@ -27,8 +27,8 @@ from .subject import CARD, Subject
 _RANKING, _CHOOSING, _RATIO = 0.04, 0.15, 0.5
 _NEAR_THE_END, _PICKED_FROM = 3, 64
 _LONGER = (1, 3, 9)  # times as long, while an interval holds the threshold
-# The launches of each epoch in a ranking, at each of those. Many short ones average out a card's changing clock.
-_RANKING_ROUNDS = dict(zip(_LONGER, (7, 35, 175)))
+# The launches of each epoch in the longer rankings. Many short ones average out a card's changing clock.
+_RANKING_ROUNDS = dict(zip(_LONGER[1:], (35, 175)))
 _SORTING_PROGRAMS, _PLANNED_PROGRAMS = 2, 8
 _THINNINGS = (2, 4)  # a warp waits for its slowest lane, so a GPU gains nothing from keeping less
 _CLOSE, _FAR = 0.9, 3  # times a threshold
@@ -86,8 +86,16 @@ def _compiled(subject: Subject, programs: Sequence[Program]) -> dict[int, Miner]
 def _timed(
     subject: Subject, miners: Mapping[int, Miner], seconds: float, rounds: int | None = None
 ) -> dict[int, np.ndarray]:
-    """Each miner's rate in each round. More `rounds` add launches, and make none shorter."""
-    timings = time_alternately(miners, seconds, samples=rounds)
+    """Each miner's rate in each round.
+
+    A short launch's rate depends on its size, and no number of rounds averages that out. So where `rounds` is given,
+    all take one batch: the least of those that they would take in `seconds`.
+    """
+    batches = None
+    if rounds:
+        pilots = time_alternately(miners, seconds, samples=1).values()
+        batches = dict.fromkeys(miners, min(pilot.batch for pilot in pilots))
+    timings = time_alternately(miners, seconds, samples=rounds, batches=batches)
     for epoch, timing in timings.items():
         timing.require_verified(f"{subject.device}'s miner of seed {miners[epoch].program.seed!r}")
     return {epoch: timing.rates() for epoch, timing in timings.items()}
@@ -103,7 +111,7 @@ def _measured_spreads(subject: Subject, miners: Mapping[int, Miner]) -> tuple[np
 
     @cache
     def ranking(longer: int) -> np.ndarray:
-        rounds = _timed(subject, miners, _RANKING, _RANKING_ROUNDS[longer])
+        rounds = _timed(subject, miners, _RANKING, _RANKING_ROUNDS.get(longer))
         return np.array([np.median(each) for each in rounds.values()]) / 1e6
 
     def measure(epochs: int, longer: int) -> Ratio:
