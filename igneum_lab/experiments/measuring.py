@@ -71,6 +71,12 @@ class Ratio(NamedTuple):
         return "flat" if self.low >= 1 - FLAT and self.high <= 1 + FLAT else "inconclusive"
 
 
+def picking_gain(rates: np.ndarray, picked_from: int) -> float:
+    """The expected best of `picked_from` draws from `rates`, over their mean."""
+    chances = np.diff(np.linspace(0, 1, len(rates) + 1) ** picked_from)
+    return float(np.sort(rates) @ chances / rates.mean())
+
+
 # ---- Rates and races
 
 

@@ -6,7 +6,7 @@ nothing of a GPU's, so there all are predicted.
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,16 @@ from ...common.arguments import NotApplicable
 from ...design.program import Program
 from ...hardware.cards import card_named, predict_cards
 from ..answers import paragraph
-from ..measuring import HONEST, TUNED, Ratio, require_verified, shortcut_options, shortcut_race, sorting_race
+from ..measuring import (
+    HONEST,
+    TUNED,
+    Ratio,
+    picking_gain,
+    require_verified,
+    shortcut_options,
+    shortcut_race,
+    sorting_race,
+)
 from .finding import Chart, Finding, NotRunError
 from .subject import CARD, Subject
 
@@ -67,7 +76,7 @@ def epoch_spread(subject: Subject) -> Finding:
 
     own = np.sort(rates[:count])
     gains = np.interp(own, own[[0, -1]], (1, usual.value))  # noise stretches a ranking beyond its measured ends
-    picking = gains @ np.diff((np.arange(count + 1) / count) ** _PICKED_FROM) / gains.mean()
+    picking = picking_gain(gains, _PICKED_FROM)
     figures = {"usual": usual.value, "spread": spread.value, "mean": own.mean(), "picking": picking}
     figures |= {"ranked": _width(rates), "limit": limit}
     rarest = [program.seed for program in programs[count:]]
@@ -107,22 +116,22 @@ def _width(rates: np.ndarray) -> float:
 
 def _measured_spreads(subject: Subject, miners: Mapping[int, Miner]) -> tuple[np.ndarray, Ratio, Ratio]:
     """The last ranking's Mhash/s, the spread of the usual epochs, and their spread with the rarest."""
-    count, limit, longest = subject.sample.epochs, subject.limits["epoch_spread"], 1
+    count, limit = subject.sample.epochs, subject.limits["epoch_spread"]
+    rankings: dict[int, np.ndarray] = {}
 
-    @cache
-    def ranking(longer: int) -> np.ndarray:
-        rounds = _timed(subject, miners, _RANKING, _RANKING_ROUNDS.get(longer))
-        return np.array([np.median(each) for each in rounds.values()]) / 1e6
+    def longest() -> np.ndarray:
+        return rankings[max(rankings)]
 
     def measure(epochs: int, longer: int) -> Ratio:
-        nonlocal longest
-        longest = max(longest, longer)
-        return _bracket(subject, miners, ranking(longest)[:epochs], longer)
+        if longer not in rankings:
+            rounds = _timed(subject, miners, _RANKING, _RANKING_ROUNDS.get(longer))
+            rankings[longer] = np.array([np.median(each) for each in rounds.values()]) / 1e6
+        return _bracket(subject, miners, longest()[:epochs], longer)
 
     spread = usual = settled(partial(measure, count), limit)
-    if _width(ranking(longest)) > _width(ranking(longest)[:count]):
+    if _width(longest()) > _width(longest()[:count]):
         spread = Ratio(*map(max, usual, settled(partial(measure, len(miners)), limit)))
-    return ranking(longest), usual, spread
+    return longest(), usual, spread
 
 
 def _bracket(subject: Subject, miners: Mapping[int, Miner], rates: np.ndarray, longer: int) -> Ratio:

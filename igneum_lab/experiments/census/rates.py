@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ...runs.tables import SAME_MACHINE, unpooled
+from ..measuring import picking_gain
 
 ALIKE = (*SAME_MACHINE, "design_digest", "dataset_log2", "closed_form")  # of programs that may be compared
 
@@ -41,7 +42,6 @@ def _costs(figures: pd.DataFrame) -> np.ndarray:
 
 def best_of(rates: pd.DataFrame) -> pd.DataFrame:
     """What picking the best of N seeds gains over taking one, from the rates with drift taken out."""
-    ordered = np.sort(rates["steady_mhash_s"].dropna())
-    choices = [n for n in (1, 2, 4, 8, 16, 32, 64) if n <= max(1, len(ordered) // 2)]
-    gains = [ordered @ np.diff(np.linspace(0, 1, len(ordered) + 1) ** n) / ordered.mean() for n in choices]
-    return pd.DataFrame({"seeds": choices, "gain": gains})
+    steady = rates["steady_mhash_s"].dropna().to_numpy()
+    choices = [n for n in (1, 2, 4, 8, 16, 32, 64) if n <= max(1, len(steady) // 2)]
+    return pd.DataFrame({"seeds": choices, "gain": [picking_gain(steady, n) for n in choices]})
