@@ -1,7 +1,7 @@
 """The audit's evidence, with every design in each panel."""
 
 from collections import defaultdict
-from textwrap import fill
+from textwrap import fill, wrap
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from ...experiments.audit import completed
 from .style import GREY, RED, Figure, blank, literal, log_axis, looks, panels
 
 Charts = dict[str, dict[str, Any]]  # of one quantity, by design
-_COLUMNS = 3
+_COLUMNS, _NAME_WIDTH = 3, 24
+_FEW_RANKS = 8  # a logarithmic axis would mark places between them
 
 
 def overview(table: pd.DataFrame) -> Figure:
@@ -37,8 +38,8 @@ def criterion(table: pd.DataFrame, name: str) -> Figure | None:
     drawn = _gathered(table[table["criterion"] == name])
     if not drawn:
         return None
-    named = [len(_names(charts)) for charts in drawn]
-    height = 0.75 + max(named) * (0.11 + 0.035 * table["label"].nunique()) if all(named) else 2.2
+    lines = [sum(len(wrap(name, _NAME_WIDTH)) for name in _names(charts)) for charts in drawn]
+    height = 0.75 + max(lines) * (0.11 + 0.035 * table["label"].nunique()) if all(lines) else 2.2
     figure, axes = panels("", len(drawn), height=max(height, 1.15), width=8.5)
     for ax, charts in zip(axes, drawn):
         _draw(ax, charts, _looks(table))
@@ -48,11 +49,17 @@ def criterion(table: pd.DataFrame, name: str) -> Figure | None:
 def _gathered(rows: pd.DataFrame) -> list[Charts]:
     """Each quantity's charts. The title of a predicted one says so."""
     by_title: dict[str, Charts] = defaultdict(dict)
-    for label, basis, charts in zip(rows["label"], rows["basis"].fillna(""), rows["charts"]):
-        for chart in charts:
-            title = chart["title"] + ", predicted" * (basis == "predicted")
-            by_title[title][label] = chart | {"title": title}
+    for row in rows.to_dict("records"):
+        for chart in row["charts"]:
+            title = chart["title"] + ", predicted" * (row["basis"] == "predicted")
+            by_title[title][row["label"]] = chart | {"title": title, "x": _places(chart, row["threshold"])}
     return list(by_title.values())
+
+
+def _places(chart: dict[str, Any], threshold: str) -> list[Any]:
+    """A walk whose finish is tied may pass on the failing side of `seed_width`'s line, so its name says when."""
+    *others, last = chart["x"]
+    return [*others, f"{last} (passes at {threshold})" if "finish tied" in threshold else last]
 
 
 def _looks(table: pd.DataFrame) -> dict[str, dict[str, Any]]:
@@ -81,16 +88,23 @@ def _draw(ax: Axes, charts: Charts, styles: dict[str, dict[str, Any]]) -> None:
             look.update(marker="" if len(y) > 1 else look["marker"])
             ax.plot(chart["x"], y, **look)
     if names:
-        ax.set_yticks(range(len(names)), [fill(name, 24) for name in names], fontsize="small")
+        ax.set_yticks(range(len(names)), [fill(name, _NAME_WIDTH) for name in names], fontsize="small")
         ax.set(ylim=(len(names) - 0.5, -0.5))
     else:
         ax.set_xlabel(first["x_title"], fontsize="small")
-        if first["x"][0] == 1:  # ranks
-            log_axis(ax.xaxis)
+        if first["x"][0] == 1:
+            _rank_axis(ax, max(chart["x"][-1] for chart in charts.values()))
     values = ax.xaxis if names else ax.yaxis
     values.set_label_text(first["title"], fontsize="small", wrap=True)
     if first["limit"] is not None:
         _threshold(values, first)
+
+
+def _rank_axis(ax: Axes, last: int) -> None:
+    if last > _FEW_RANKS:
+        log_axis(ax.xaxis)
+    else:
+        ax.set(xticks=range(1, last + 1), xlim=(0.5, last + 0.5))
 
 
 def _threshold(axis: Any, chart: dict[str, Any]) -> None:

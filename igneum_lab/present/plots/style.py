@@ -144,7 +144,8 @@ def log_axis(axis: Any) -> None:
     """A logarithmic axis with plain numbers. Call it after drawing."""
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})
     low, high = axis.get_view_interval()
-    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 4, 5, 7)
+    crowded = 100 if axis.axis_name == "x" else 300  # numbers are wider than they are tall
+    steps = (1,) if high > crowded * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 4, 5, 7)
     axis.set_major_locator(ticker.LogLocator(subs=steps) if high > 1.8 * low else ticker.MaxNLocator(5))
     axis.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))
     axis.set_minor_locator(ticker.NullLocator())
