@@ -91,8 +91,10 @@ def rivals_table(columns: dict[str, tuple[str, str]], *, intervals: bool) -> str
         return form.format(row[name]) + (f" ({'–'.join(ends)})" if ends else "")
 
     def failures(digest: str) -> str:
-        failed = audits[(audits["design_digest"] == digest) & (audits["verdict"] != "passes")]
-        return ", ".join(f"`{name}`" for name in sorted(failed["criterion"])) or "none"
+        verdicts = audits[audits["design_digest"] == digest].set_index("criterion")["verdict"].sort_index()
+        failed = ", ".join(f"`{name}`" for name in verdicts.index[verdicts == "fails"]) or "none"
+        unsettled = verdicts[~verdicts.isin(["passes", "fails"])]
+        return failed + "".join(f", but `{name}` is **{verdict}**" for name, verdict in unsettled.items())
 
     lines = [["", *RIVALS.values()], ["---"] * (1 + len(RIVALS))]
     for name, (title, form) in columns.items():

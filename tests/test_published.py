@@ -23,7 +23,7 @@ def page(name):
 
 
 def test_each_built_in_design_has_a_whole_audit_on_a_gpu():
-    audits = ig.load_results(RUNS, "audit").query("on_gpu and verdict in ('passes', 'fails')")
+    audits = ig.load_results(RUNS, "audit").query("on_gpu and verdict != 'not run'")
     counts = audits.groupby("design_digest")["criterion"].nunique().to_dict()
     assert counts == {ig.load_design(name).digest: len(audit.CRITERIA) for name in BUILT_IN}
 
@@ -41,6 +41,7 @@ def test_what_each_built_in_design_fails():
 def test_the_spread_of_forged():
     [row] = published("audit", run="h200-igneum-forged").query("criterion == 'epoch_spread'").itertuples()
     assert (row.basis, row.seed) == ("measured", "held-out")
+    assert f"the verdict is `{row.verdict}`" in page("docs/forged.md")
     assert f"differ by {row.value - 1:.1%}" in page("README.md")
     assert f"{row.value:.3f}× ({row.low:.3f}–{row.high:.3f})" in page("docs/forged.md")
 
