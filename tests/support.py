@@ -18,6 +18,7 @@ from igneum_lab.design.program import FIELD_RANGES, REGISTER_FIELDS
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
+RUNS = ROOT / "data" / "runs"
 PLATFORMS = ROOT / ".platforms"  # where `make test-platforms` installs its tools
 SMALL = ig.Dataset(log2_words=14, cache_log2_words=12)
 CLOSED = ig.Dataset(log2_words=14, closed_form=True)
@@ -41,6 +42,10 @@ def available(backend):
     rows = ig.devices().query("backend == @backend")
     assert rows["available"].any() or all(OLD_POCL in note for note in rows.query("model != ''")["note"]), rows["note"]
     return bool(rows["available"].any())
+
+
+def published(experiment, table=None, run="h200"):
+    return ig.load_results(RUNS / f"{experiment}.{run}.jsonl", experiment, table)
 
 
 def tiered(cases, usual, mark=pytest.mark.thorough):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CLOSED, ROOT
+from support import CLOSED, published
 
 import igneum_lab as ig
 from igneum_lab.experiments import battery, census, conformance, launch_shape, miners, shortcut, statistics, sweep
@@ -199,6 +199,5 @@ def test_a_template_keeps_a_users_text_as_typed(text):
     ("study", "tables"), [(sweep, 1), (shortcut, 3), (miners, 1), (launch_shape, 4), (statistics, 2)]
 )
 def test_a_loaded_run_answers_from_all_its_tables_at_once(study, tables):
-    experiment = study.Parameters.experiment
-    rows = ig.load_results(ROOT / "data" / "runs" / f"{experiment}.h200.jsonl", experiment)
+    rows = published(study.Parameters.experiment)
     assert "H200" in said(study.answer(*[rows] * tables, *[1] * (study is shortcut)))

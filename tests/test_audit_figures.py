@@ -3,14 +3,9 @@
 import itertools
 
 import pytest
-from support import ROOT
+from support import published
 
-import igneum_lab as ig
 from igneum_lab.present import plots
-
-
-def published(design):
-    return ig.load_results(ROOT / "data" / "runs" / f"audit.h200-{design}.jsonl", "audit")
 
 
 def shown_labels(axis):
@@ -20,14 +15,14 @@ def shown_labels(axis):
 
 @pytest.mark.parametrize(("design", "tied"), [("kawpow", True), ("progpow-0.9.3", False), ("ethash", False)])
 def test_a_narrow_walk_that_passes_says_why(design, tied):
-    [ax] = plots.audit.criterion(published(design), "seed_width").axes
+    [ax] = plots.audit.criterion(published("audit", run=f"h200-{design}"), "seed_width").axes
     whole, walk = (" ".join(label.get_text().split()) for label in ax.get_yticklabels())
     assert (whole, "passes at ≥ 64 bits" in walk) == ("to the hash", tied)
 
 
 @pytest.mark.parametrize("design", ["kawpow", "ethash"])
 def test_ranks_are_whole_and_no_numbers_collide(design):
-    figure = plots.audit.overview(published(design))
+    figure = plots.audit.overview(published("audit", run=f"h200-{design}"))
     figure.draw_without_rendering()
     for ax in figure.axes:
         labels = shown_labels(ax.xaxis)

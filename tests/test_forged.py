@@ -8,7 +8,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import FIXTURES, ROOT
+from support import FIXTURES, ROOT, published
 
 import igneum_lab as ig
 from igneum_lab.experiments.search import ranking
@@ -225,7 +225,7 @@ def test_the_models_predict_that_it_meets_its_targets():
 
 
 def test_the_published_search_is_of_this_design():
-    rows = ig.load_results(ROOT / "data" / "runs" / "search.forged.jsonl", "search")
+    rows = published("search", run="forged")
     trials, [given] = ranking.ranked_trials(rows), ranking.ranked_finalists(rows).query("given").to_dict("records")
     assert (given["design_digest"], given["safe"]) == (FORGED.digest, True)
     safe, front = trials[["safe", "front"]].sum()

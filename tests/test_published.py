@@ -4,18 +4,12 @@ import re
 import runpy
 
 import pytest
-from support import ROOT
+from support import ROOT, RUNS, published
 
 import igneum_lab as ig
 from igneum_lab.designs.loading import BUILT_IN
 from igneum_lab.experiments import audit, census, miners, sweep
 from igneum_lab.hardware.workloads import typical
-
-RUNS = ROOT / "data" / "runs"
-
-
-def published(experiment, table=None, run="h200"):
-    return ig.load_results(RUNS / f"{experiment}.{run}.jsonl", experiment, table)
 
 
 def page(name):

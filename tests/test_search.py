@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, need
+from support import need, published
 
 import igneum_lab as ig
 from igneum_lab.experiments import search, sweep
@@ -159,7 +159,7 @@ def test_a_loaded_search_gives_the_same_answer_and_figures(searched):
 
 
 def test_the_published_search_answers():
-    rows = ig.load_results(ROOT / "data" / "runs" / "search.zen5.jsonl", "search")
+    rows = published("search", run="zen5")
     assert "trials are safe" in repr(search.answer(rows))
 
 
